@@ -58,7 +58,7 @@ class MailboxReader:
                 *(self._name, batch.position.uid_validity, batch.position.last_uid),
                 caught_up_at if batch.more else now,
             )
-            tx.close_cases(SUBJECT, [MAILBOX_FAILING], "the mailbox was read")
+            tx.close_cases(SUBJECT, [MAILBOX_FAILING], "The mailbox was read.")
         return 0 if batch.more else self._poll_s
 
     def _parse(self, messages: list[bytes]) -> list[StorableEvent]:

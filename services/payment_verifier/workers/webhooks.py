@@ -150,8 +150,8 @@ class Webhook:
             if not await tx.fetchval(sql.deliveries.DELIVERY_IS_LATE, self.name, LATE_AFTER_S):
                 tx.close_cases(self.name, [UNDELIVERED], "The endpoint has caught up.")
             elif failed:
-                problem = failed[0][1].problem
-                summary = f"Events for {self.name} are piling up ({problem}). Retries go on."
+                endpoint, problem = self.name.removeprefix("webhook/"), failed[0][1].problem
+                summary = f"The {endpoint} webhook is not taking events ({problem}). They wait."
                 tx.open_case(self.name, UNDELIVERED, summary)
         return [None] * len(results)
 

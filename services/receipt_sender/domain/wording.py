@@ -114,7 +114,7 @@ _CASES: dict[str, str] = {
     CaseKind.PROVIDER_FAILING: "The provider keeps failing ({cause}). Receipts are waiting.",
     CaseKind.RESTORE_UNDECLARED: (
         "Receipts were sent that this database does not know of, so it seems to come from a"
-        " backup. Nothing is sent until an operator declares the restore: POST /v1/restores."
+        " backup. Nothing is sent until an operator declares the restore."
     ),
 }
 
