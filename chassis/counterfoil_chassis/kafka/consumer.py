@@ -20,12 +20,14 @@ from counterfoil_chassis.kafka.progress import Progress
 from counterfoil_chassis.kafka.storing import store_batch
 from counterfoil_chassis.kafka.subscription import Record, Subscription
 from counterfoil_chassis.kafka.supervisor import GROUP_TIMEOUT_S, Supervisor
+from counterfoil_chassis.runtime.pacer import Pacer
 from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_chassis.runtime.worker import Heartbeat, retry_forever, stop_tasks
 from counterfoil_contracts.message import Refusal
 
 BATCH_SIZE = 1000
 POLL_S = 2
+BATCH_INTERVAL_S = 0.05
 # A compressed batch is unpacked whole, so this bounds memory only roughly.
 MAX_FETCH_BYTES = 1024 * 1024
 # A replica that has not polled for this long leaves its group, and others take its partitions.
@@ -99,10 +101,14 @@ async def consume(
         fetch_max_wait_ms=250,
     )
 
+    pacer = Pacer(BATCH_INTERVAL_S)
+
     @subscriber
     async def handle(batch: KafkaMessage) -> None:
         # The batch has cached itself as its own decoding, and only a garbage collection frees that.
         batch.clear_cache()
+        if len(cast(Sequence[ConsumerRecord], batch.raw_message)) < BATCH_SIZE:
+            await pacer.wait_turn()
         await store_then_ack(db, subscription, batch, heartbeat, progress.topic_id)
         heartbeat.beat()
 

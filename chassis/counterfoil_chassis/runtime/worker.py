@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import structlog
@@ -12,6 +13,7 @@ import structlog
 from counterfoil_chassis.db.database import Database, is_outage, wait_for
 from counterfoil_chassis.kafka.clients import is_kafka_outage
 from counterfoil_chassis.runtime.backoff import backoff_s
+from counterfoil_chassis.runtime.pacer import Pacer
 
 T = TypeVar("T")
 
@@ -29,13 +31,19 @@ _jitter = random.Random()
 class Worker:
     """`step` does one bounded batch. It returns the seconds until more is due, or None.
 
-    `Transaction.wake(name)` runs it sooner. `copies` of it run side by side.
+    `Transaction.wake(name)` runs it sooner. `copies` of it run side by side. Steps begin at
+    least `interval_s` apart.
     """
 
     name: str
     step: Callable[[], Awaitable[float | None]]
     copies: int = 1
     longest_step_s: float = STALL_S
+    interval_s: float = 0.02
+
+    @cached_property
+    def pacer(self) -> Pacer:
+        return Pacer(self.interval_s)
 
 
 class Heartbeat:
@@ -106,13 +114,17 @@ async def run_worker(
 ) -> None:
     """Runs the worker's steps until `stopping` is set. A step in progress is finished first."""
     with db.woken_by(worker.name) as woken:
-        while not stopping.is_set():
+        while True:
+            await worker.pacer.wait_turn()
+            if stopping.is_set():
+                return
             woken.clear()
             heartbeat.beat()
             due_s = await retry_forever(worker.name, worker.step, heartbeat)
             rest_s = IDLE_S if due_s is None else min(max(due_s, 0.0), IDLE_S)
             heartbeat.beat(rest_s)
-            await (wait_for(woken, rest_s) if rest_s else asyncio.sleep(0))
+            if rest_s and not stopping.is_set():
+                await wait_for(woken, rest_s)
 
 
 async def stop_tasks(tasks: Sequence[asyncio.Task[None]], grace_s: float) -> None:

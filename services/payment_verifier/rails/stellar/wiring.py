@@ -129,7 +129,7 @@ async def open_rail(
                 lookup, ledgers, follower, feeds, submitter, leadership, payments, rng
             )
             workers += [
-                Worker(checks_worker(network.name), checker.step, copies=_CHECKERS),
+                Worker(checks_worker(network.name), checker.step, _CHECKERS, interval_s=0.1),
                 Worker(following, follower.step),
                 Worker(feeding, feeds.step),
                 Worker(watcher_worker(network.name), watcher.step),
