@@ -31,6 +31,19 @@ async def test_an_intent_at_another_price_is_never_confirmed(verifier, asked):
     assert verifier.stripe.summary(intent)["confirms"] == 0
 
 
+async def test_an_amount_that_changes_after_our_read_is_not_charged(verifier, monkeypatch):
+    intents = verifier.stripe.intents
+    confirm = intents.confirm
+
+    def confirm_after_an_update(intent, *arguments, **options):
+        return confirm(intents.update(intent, {"amount": 99_000}), *arguments, **options)
+
+    monkeypatch.setattr(intents, "confirm", confirm_after_an_update)
+    intent = verifier.stripe.create_intent(12_000)
+    assert (await verifier.submit(intent, submit=True))["state"] == "confirmed"
+    assert verifier.stripe.intent(intent)["amount_received"] == 12_000
+
+
 @pytest.mark.parametrize(
     "fault",
     [{"kind": "reset"}, {"kind": "empty_504"}, {"kind": "proxy_error"}, {"status": 429}],

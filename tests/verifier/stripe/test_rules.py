@@ -45,7 +45,7 @@ def judge(found, account=None, card=CARD, **options):
 
 
 def first_send(now=NOW, return_url=None):
-    return confirming.next_send(None, "pi_1", return_url=return_url, now=now)
+    return confirming.next_send(None, "pi_1", 12_000, return_url=return_url, now=now)
 
 
 @given(
@@ -122,9 +122,20 @@ def test_amounts_follow_the_currencys_decimals(currency, shown):
 
 def test_key_and_parameters_outlast_new_settings_and_the_key_outlasts_a_restore():
     first = first_send(return_url="https://shop.example/back?a=1&b=2")
-    again = confirming.next_send(first, "pi_1", return_url=None, now=NOW + HOUR)
+    again = confirming.next_send(first, "pi_1", 12_000, return_url=None, now=NOW + HOUR)
     assert again == first.model_copy(update={"sends": 2})
     assert first_send(NOW + HOUR).idempotency_key == first.idempotency_key
+
+
+def test_a_confirm_stored_without_an_amount_gains_one_only_under_a_new_key():
+    stored = first_send().model_copy(update={"body": "off_session=true"})
+    answered = stored.model_copy(update={"answered": True})
+    repeat, second_step = (
+        confirming.next_send(each, "pi_1", 12_000, return_url=None, now=NOW)
+        for each in (stored, answered)
+    )
+    assert repeat.body == "off_session=true"
+    assert second_step.body == "off_session=true&amount_to_confirm=12000"
 
 
 @given(hours=st.lists(st.integers(0, 40), min_size=4, max_size=4), remembered=st.booleans())

@@ -10,7 +10,10 @@ from .resources import Resources
 from .resources.store import Json
 
 _MAX_DEPTH = 8
-_POSITIVE = {"amount", "amount_to_capture", "limit", "quantity", "trial_period_days"}
+_POSITIVE = {
+    *("amount", "amount_to_capture", "amount_to_confirm"),
+    *("limit", "quantity", "trial_period_days"),
+}
 _NOT_NEGATIVE = {"application_fee_amount", "unit_amount", "expires_at", "gt", "gte", "lt", "lte"}
 _LISTS = {"expand", "items", "line_items", "types"}
 # By parameter: the API version in which Stripe removed it.

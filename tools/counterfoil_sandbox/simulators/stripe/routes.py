@@ -28,7 +28,10 @@ def _own_intent(call: Call) -> Json:
 
 def _confirm_intent(call: Call) -> Json:
     return call.stripe.intents.confirm(
-        _own_intent(call), call.params.get("payment_method"), off_session=call.flag("off_session")
+        _own_intent(call),
+        call.params.get("payment_method"),
+        off_session=call.flag("off_session"),
+        amount=call.params.get("amount_to_confirm"),
     )
 
 
@@ -153,7 +156,7 @@ ROUTES = (
         "POST",
         f"{_INTENT}/confirm",
         _confirm_intent,
-        "payment_method payment_method_types return_url off_session",
+        "amount_to_confirm payment_method payment_method_types return_url off_session",
     ),
     Route("POST", f"{_INTENT}/capture", _capture_intent, "amount_to_capture"),
     Route("POST", f"{_INTENT}/cancel", _cancel_intent, "cancellation_reason"),

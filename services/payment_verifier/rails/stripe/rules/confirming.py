@@ -5,7 +5,7 @@ https://docs.stripe.com/api/idempotent_requests and https://docs.stripe.com/erro
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from pydantic import BaseModel, ConfigDict
 
@@ -74,6 +74,7 @@ def verdict_while_not_confirming(why: WhyNotConfirm, sent: Confirm | None) -> Ve
 def next_send(
     sent: Confirm | None,
     intent_id: str,
+    amount_minor: int,
     *,
     return_url: str | None,
     off_session: bool = False,
@@ -83,17 +84,19 @@ def next_send(
 
     A key depends on nothing but the intent and the step. So a restored database, or a second
     payment that names the same intent, arrives at the same keys and is given Stripe's replays.
+
+    The request names the amount, because Stripe would otherwise charge whatever the intent says
+    when the request arrives, and someone may have changed that since we read it.
     """
     key = f"counterfoil:confirm:{intent_id}"
+    amount = {"amount_to_confirm": str(amount_minor)}
     if sent is None:
         fields = {"expand[]": "latest_charge"} | ({"return_url": return_url} if return_url else {})
         fields |= {"off_session": "true"} if off_session else {}
-        sent = Confirm(idempotency_key=key, body=urlencode(fields), first_sent_at=now)
+        sent = Confirm(idempotency_key=key, body=urlencode(fields | amount), first_sent_at=now)
     elif sent.answered:
-        step = sent.step + 1
-        sent = Confirm(
-            idempotency_key=f"{key}:{step}", body=sent.body, first_sent_at=now, step=step
-        )
+        step, body = sent.step + 1, urlencode(dict(parse_qsl(sent.body)) | amount)
+        sent = Confirm(idempotency_key=f"{key}:{step}", body=body, first_sent_at=now, step=step)
     return sent.model_copy(update={"sends": sent.sends + 1})
 
 

@@ -181,11 +181,13 @@ class Checker:
             paused=self._paused,
         ):
             return replace(read, verdict=confirming.verdict_while_not_confirming(why, sent))
+        card = card_of(payment.message)
         sent = confirming.next_send(
             sent,
             payment.reference,
+            card.amount_minor,
             return_url=self._return_url,
-            off_session=card_of(payment.message).off_session,
+            off_session=card.off_session,
             now=payment.now,
         )
         sending = self._observation("confirm_sent", sent.idempotency_key, sends=sent.sends)

@@ -85,8 +85,14 @@ class Intents:
         return intent
 
     def confirm(
-        self, intent: Json, payment_method: str | None = None, *, off_session: bool = False
+        self,
+        intent: Json,
+        payment_method: str | None = None,
+        *,
+        off_session: bool = False,
+        amount: int | None = None,
     ) -> Json:
+        """`amount` is Stripe's `amount_to_confirm`, which may differ from the intent's own."""
         _require(intent, "confirm", UNPAID)
         _check_payment_method(payment_method)
         authenticated = payment_method is None and intent["id"] in self._authenticated
@@ -94,6 +100,7 @@ class Intents:
         if payment_method is None:
             raise _unexpected_state(intent, "confirm")
         intent.update(payment_method=payment_method, last_payment_error=None, next_action=None)
+        intent["amount"] = amount or intent["amount"]
         match "succeeds" if authenticated else PAYMENT_METHODS[payment_method]:
             case "succeeds":
                 self._authorise(intent, self._charge(intent))

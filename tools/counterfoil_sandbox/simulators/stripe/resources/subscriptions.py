@@ -70,6 +70,11 @@ class Subscriptions:
         self._bill(subscription, "subscription_cycle", self._amounts[subscription["id"]])
         return self.collect(subscription, payment_method)
 
+    def bill_between_renewals(self, subscription: Json, reason: str, amount: int) -> Json:
+        """Bills a change of plan or a usage threshold at once, and returns the invoice."""
+        self._bill(subscription, reason, amount)
+        return self.collect(subscription)
+
     def collect(self, subscription: Json, payment_method: str | None = None) -> Json:
         """Tries to collect the latest invoice, and returns it. A decline leaves it open."""
         invoice = self._store.objects[subscription["latest_invoice"]]
