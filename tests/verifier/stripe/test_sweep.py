@@ -6,7 +6,7 @@ import pytest
 from counterfoil_sandbox.simulators.faults import Fault
 from payment_verifier.rails.stripe.store import sweeps
 from tests.verifier.core.test_migrations import write_as_released
-from tests.verifier.stripe.conftest import open_verifier
+from tests.verifier.stripe.conftest import START, open_verifier
 
 DAY = 86_400
 OURS = {"metadata": {"order": "1"}}
@@ -225,6 +225,53 @@ async def test_a_renewal_that_the_checkout_has_reported_makes_no_second_order(ve
     await verifier.submit(invoice["id"], amount_minor=900)
     await verifier.sweep()
     assert (await verifier.rig.api.get(f"/v1/payments/{invoice['id']}")).status_code == 404
+
+
+async def billed_between_renewals(verifier, reason="subscription_update", **metadata):
+    """Returns the invoice and its intent, once a case about them has had time to open."""
+    stripe = verifier.stripe
+    invoice = stripe.subscriptions.bill_between_renewals(
+        subscription(stripe, **metadata), reason, 450
+    )
+    await verifier.sweep()
+    await verifier.sweep(901)
+    return invoice, stripe.invoices.default_intent(invoice)
+
+
+@pytest.mark.parametrize("reason", ["subscription_update", "subscription_threshold"])
+async def test_a_change_of_plan_is_no_renewal_and_is_a_case_until_it_is_reported(verifier, reason):
+    invoice, intent = await billed_between_renewals(verifier, reason, member="c-2")
+    assert await confirmations(verifier, invoice["id"]) == []
+    assert await verifier.cases(intent["id"]) == ["unclaimed_success"]
+
+    assert (await verifier.submit(invoice["id"], amount_minor=450))["state"] == "confirmed"
+    await verifier.sweep()
+    assert await verifier.cases(intent["id"]) == []
+
+
+async def test_a_refund_closes_the_case_of_a_change_of_plan(verifier):
+    _, intent = await billed_between_renewals(verifier, member="c-2")
+    assert await verifier.cases(intent["id"]) == ["unclaimed_success"]
+    verifier.stripe.refunds.create(intent)
+    await verifier.sweep()
+    assert await verifier.cases(intent["id"]) == []
+
+
+async def test_another_products_change_of_plan_opens_no_case(verifier):
+    _, intent = await billed_between_renewals(verifier)
+    assert await verifier.cases(intent["id"]) == []
+
+
+@pytest.mark.parametrize("shared", [{}, {"stripe_metadata_key": "order"}], ids=str)
+async def test_the_books_show_unreported_invoices_as_unclaimed(database_url, shared):
+    settings = {"stripe_renewals_customer_key": "member"} | shared
+    async with open_verifier(database_url, **settings) as verifier:
+        await verifier.sweep(0)
+        _, intent = await billed_between_renewals(verifier, member="c-2")
+        assert await verifier.cases(intent["id"]) == ["unclaimed_success"]
+        (statement,) = (await verifier.reconcile(START - 1))["statements"]
+    # The first invoice, which was not reported either, was for 9.00.
+    assert (statement["unclaimed"], statement["set_aside"]) == ("13.50", "0.00")
 
 
 async def test_the_first_sweep_after_an_upgrade_goes_back_to_the_first_payment(

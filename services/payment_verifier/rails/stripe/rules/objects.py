@@ -177,6 +177,10 @@ class Invoice(Identified):
     status_transitions: StatusTransitions = StatusTransitions()
     payments: Page[InvoicePayment]
 
+    @property
+    def subscription(self) -> SubscriptionDetails | None:
+        return self.parent.subscription_details if self.parent else None
+
 
 class RefundOrDispute(Identified):
     object: Literal["refund", "dispute"]

@@ -4,7 +4,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from counterfoil_contracts.fields import Id
 from counterfoil_contracts.submission import CardPayment, PaymentSubmitted
-from payment_verifier.rails.stripe.rules.objects import Invoice, as_datetime
+from payment_verifier.rails.stripe.rules.objects import DescribedIntent, Intent, Invoice, as_datetime
 
 _ID = TypeAdapter(Id)
 
@@ -12,11 +12,11 @@ _ID = TypeAdapter(Id)
 def order_for(invoice: Invoice, account: str | None, customer_key: str) -> PaymentSubmitted | None:
     """Every field comes from what is fixed when the invoice is finalized, so a repeat is the same.
 
-    A subscription's first invoice gives None. The checkout that started the subscription reports
-    that one, under an order id of its own, and the same money must not make a second order.
+    Only the invoice that Stripe makes as a subscription enters a new period is a renewal. The
+    checkout reports the others, such as the first or one for a change of plan, under its own ids.
     """
-    details = invoice.parent.subscription_details if invoice.parent else None
-    if details is None or invoice.billing_reason == "subscription_create":
+    details = invoice.subscription
+    if details is None or invoice.billing_reason != "subscription_cycle":
         return None
     metadata = {
         "stripe_subscription": details.subscription,
@@ -37,6 +37,22 @@ def order_for(invoice: Invoice, account: str | None, customer_key: str) -> Payme
             livemode=invoice.livemode,
             account=account,
         ),
+    )
+
+
+def is_ours(invoice: Invoice, *keys: str) -> bool:
+    """On a shared account, our subscriptions are those whose metadata has one of our keys."""
+    metadata = (invoice.subscription.metadata if invoice.subscription else None) or {}
+    return any(metadata.get(key) for key in keys)
+
+
+def described(intent: Intent, invoice: Invoice) -> DescribedIntent:
+    """Stripe gives an invoice's intent no metadata, so it is shown with the subscription's."""
+    return DescribedIntent(
+        **dict(intent),
+        customer=invoice.customer,
+        description=f"Invoice {invoice.id} ({invoice.billing_reason})",
+        metadata=invoice.subscription.metadata if invoice.subscription else None,
     )
 
 

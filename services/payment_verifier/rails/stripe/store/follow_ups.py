@@ -35,6 +35,7 @@ _LEASE = _QUEUE.lease(
 _DELETE, _RESCHEDULE = _QUEUE.delete(), _QUEUE.reschedule()
 _NEXT_DUE = seconds_until_due("stripe_follow_ups")
 _IS_RECORDED = "SELECT EXISTS (SELECT FROM adjustments WHERE adjustment_id = $1)"
+_IS_A_CREDIT = "SELECT EXISTS (SELECT FROM credits WHERE credit_id = $1)"
 
 
 class Wanted(NamedTuple):
@@ -70,3 +71,7 @@ async def next_due(db: Database) -> float | None:
 
 async def is_recorded(tx: Transaction, adjustment_id: str) -> bool:
     return bool(await tx.fetchval(_IS_RECORDED, adjustment_id))
+
+
+async def is_a_credit(db: Database, intent_id: str) -> bool:
+    return bool(await db.fetchval(_IS_A_CREDIT, intent_id))

@@ -24,6 +24,7 @@ SELECT line_id, at, l.asset, category, l.amount_minor, source_id, intent_id, p.o
                 SELECT FROM cases WHERE subject = p.payment_id AND closed_at IS NULL)
             THEN 'set_aside'
         WHEN p.state NOT IN ('confirmed', 'definitively_failed') THEN 'in_review'
+        WHEN EXISTS (SELECT FROM credits WHERE credit_id = intent_id) THEN 'unclaimed'
         WHEN at < (SELECT watched_from FROM stripe_sweeps WHERE account = $1) THEN 'set_aside'
         ELSE figure END
     WHEN figure IN ('refunded', 'disputes') AND p.payment_id IS NOT NULL AND NOT EXISTS (

@@ -16,7 +16,7 @@ from payment_verifier.domain.credits import UNCLAIMED_SUCCESS, NewCredit
 from payment_verifier.rails.interface import Deployment
 from payment_verifier.rails.stripe.rules import adjustments, renewals
 from payment_verifier.rails.stripe.rules.events import FollowUp
-from payment_verifier.rails.stripe.rules.objects import DescribedIntent, RefundOrDispute
+from payment_verifier.rails.stripe.rules.objects import DescribedIntent, Invoice, RefundOrDispute
 from payment_verifier.rails.stripe.rules.reading import Reading
 from payment_verifier.rails.stripe.rules.sweep import is_another_products
 from payment_verifier.rails.stripe.settings import StripeSettings
@@ -112,10 +112,12 @@ class FollowUps:
     async def _renewal(self, stripe: Requests, invoice_id: str) -> _Result:
         if (key := self.settings.stripe_renewals_customer_key) is None:
             return _Result()
-        order = renewals.order_for(await reads.invoice(stripe, invoice_id), stripe.account, key)
+        invoice = await reads.invoice(stripe, invoice_id)
+        if (order := renewals.order_for(invoice, stripe.account, key)) is None:
+            return await self._unreported_invoice(stripe, invoice, key)
 
         async def save(tx: Transaction) -> None:
-            if order is None or await events.order_of(tx, invoice_id):
+            if await events.order_of(tx, invoice_id):
                 return
             # It comes back through Kafka like any other payment, so a restore replays it too.
             tx.publish(order)
@@ -130,6 +132,31 @@ class FollowUps:
 
         return _Result(save)
 
+    async def _unreported_invoice(
+        self, stripe: Requests, invoice: Invoice, customer_key: str
+    ) -> _Result:
+        """Records the money of an invoice that is no renewal, in case no payment ever names it.
+
+        Only a shared account needs this, because there an invoice's intent looks like another
+        product's. Elsewhere the intent's own event leads to a case.
+        """
+        metadata_key = self.settings.stripe_metadata_key
+        if metadata_key is None or not renewals.is_ours(invoice, customer_key, metadata_key):
+            return _Result()
+        wait_s = self.settings.stripe_unclaimed_after_s
+        credits = [
+            await self._credit(stripe, renewals.described(intent, invoice), wait_s)
+            for intent in (await reads.reading(stripe, invoice.id)).succeeded
+        ]
+        return _Result(lambda tx: self.deployment.credits.record(tx, credits))
+
+    async def _credit(self, stripe: Requests, intent: DescribedIntent, wait_s: float) -> NewCredit:
+        credit = _unclaimed_credit(self.network, stripe.account, intent, wait_s)
+        if intent.latest_charge and intent.latest_charge.amount_refunded:
+            found = await reads.reading(stripe, intent.id)
+            return credit._replace(refunded=found.refunded_minor >= found.received_minor)
+        return credit
+
     async def _unclaimed_success(self, stripe: Requests, intent_id: str, tries: int) -> _Result:
         try:
             intent = await reads.described_intent(stripe, intent_id)
@@ -138,14 +165,16 @@ class FollowUps:
             if tries < _TRIES_FOR_DETAILS and not error.failure.is_missing:
                 raise
             intent = None
-        if intent and is_another_products(intent.metadata, self.settings.stripe_metadata_key):
+        if (
+            intent
+            and is_another_products(intent.metadata, self.settings.stripe_metadata_key)
+            and not await follow_ups.is_a_credit(self.db, intent_id)
+        ):
             return _Result()
 
         if intent and intent.succeeded:
-            credit = _unclaimed_credit(self.network, stripe.account, intent)
-            if intent.latest_charge and intent.latest_charge.amount_refunded:
-                found = await reads.reading(stripe, intent_id)
-                credit = credit._replace(refunded=found.refunded_minor >= found.received_minor)
+            # Its event has already waited for a payment, so its case opens at once.
+            credit = await self._credit(stripe, intent, 0.0)
             return _Result(lambda tx: self.deployment.credits.record(tx, [credit]))
 
         async def open_case_with_no_credit(tx: Transaction) -> None:
@@ -161,8 +190,9 @@ class FollowUps:
         return _Result(open_case_with_no_credit)
 
 
-def _unclaimed_credit(network: str, account: str | None, intent: DescribedIntent) -> NewCredit:
-    """Its event has already waited for a payment, so its case opens at once."""
+def _unclaimed_credit(
+    network: str, account: str | None, intent: DescribedIntent, wait_s: float
+) -> NewCredit:
     transfer = Reading(account, [intent]).transfer
     assert transfer.closed_at, "a successful intent has a time"
     detail = {
@@ -173,7 +203,7 @@ def _unclaimed_credit(network: str, account: str | None, intent: DescribedIntent
         "description": intent.description and scrub(intent.description),
         "metadata": {scrub(key): scrub(value) for key, value in (intent.metadata or {}).items()},
     }
-    return NewCredit(network, transfer.received[0], transfer.closed_at, 0.0, detail)
+    return NewCredit(network, transfer.received[0], transfer.closed_at, wait_s, detail)
 
 
 async def _report(tx: Transaction, row: Record, problem: str | None) -> None:
