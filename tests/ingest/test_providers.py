@@ -26,6 +26,10 @@ def from_resend(kind, **data):
     return "resend", {"type": f"email.{kind}", "data": data}
 
 
+def resend_bounce(kind, subtype, **fields):
+    return from_resend("bounced", bounce={"type": kind, "subType": subtype, **fields})
+
+
 def from_sendgrid(kind, **fields):
     return "sendgrid", {"event": kind, **fields}
 
@@ -57,6 +61,14 @@ def from_ses(kind, subtype, **recipient):
             "suppressed",
             "suppression_list",
         ),
+        (resend_bounce("Transient", "General", message="A general bounce."), None, None),
+        (resend_bounce("Transient", "General", diagnosticCode=[None]), None, None),
+        (resend_bounce("Transient", "General", diagnosticCode=["4.4.7"]), "bounced", "expired"),
+        (resend_bounce("Transient", "General", message="554 4.4.7"), "bounced", "expired"),
+        (resend_bounce("Transient", "General", diagnosticCode=["5.1.1"]), "bounced", "other"),
+        (resend_bounce("Transient", "MailboxFull"), "bounced", "mailbox_full"),
+        (resend_bounce("Undetermined", "Undetermined"), "bounced", "other"),
+        (resend_bounce("Permanent", "General"), "bounced", "hard_bounce"),
         (from_sendgrid("delivered"), "recipient_accepted", None),
         (from_sendgrid("deferred", response="421 timed out"), "delayed", "network"),
         (from_sendgrid("bounce", type="blocked", reason="no such user"), "bounced", "other"),

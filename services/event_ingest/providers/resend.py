@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from counterfoil_chassis.http.standard_webhooks import signature
+from counterfoil_contracts.causes import enhanced_status
 from counterfoil_contracts.email_events import ATTEMPT_TAG, Cause
 from counterfoil_contracts.receipts import ReceiptState
 from event_ingest.domain.addresses import first_address
@@ -62,12 +63,14 @@ def _outcome(kind: str, data: object) -> tuple[ReceiptState | None, Cause | None
     if kind == "email.suppressed" or (kind == "email.bounced" and "suppression list" in diagnostic):
         return ReceiptState.SUPPRESSED, Cause.SUPPRESSION_LIST
     if kind == "email.bounced":
-        # Resend passes on SES's classification. Its message is advice to the sender, not a cause.
+        # Resend passes on SES's classification, in which an automatic reply is a transient bounce:
+        # https://resend.com/docs/dashboard/emails/email-bounces
+        # Its message is advice to the sender, and gives a cause only if it quotes a status code.
         older_type = "Permanent" if "hard bounce" in diagnostic else ""
         return ses.bounce_outcome(
             text(data, "bounce", "type") or older_type,
             text(data, "bounce", "subType"),
-            None,
+            enhanced_status(diagnostic),
             text(data, "bounce", "diagnosticCode"),
         )
     if kind == "email.failed":

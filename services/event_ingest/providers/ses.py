@@ -104,9 +104,6 @@ def _outcome(
     status, diagnostic = text(recipient, "status"), text(recipient, "diagnosticCode")
     if kind == "Bounce":
         bounce_type, subtype = text(detail, "bounceType"), text(detail, "bounceSubType")
-        if (bounce_type, subtype) == ("Transient", "General") and not (status or diagnostic):
-            # SES reports an out-of-office reply in this way. A real refusal has a DSN's fields.
-            return None, None
         return bounce_outcome(bounce_type, subtype, status, diagnostic)
     if kind == "DeliveryDelay":
         return ReceiptState.DELAYED, cause_of(status, diagnostic, final=False)
@@ -117,8 +114,11 @@ def _outcome(
 
 def bounce_outcome(
     bounce_type: str, subtype: str, status: str | None, diagnostic: str
-) -> tuple[ReceiptState, Cause]:
+) -> tuple[ReceiptState | None, Cause | None]:
     """A `Transient` bounce is final too: SES has stopped trying, but does not blame the address."""
+    if (bounce_type, subtype) == ("Transient", "General") and not (status or diagnostic):
+        # SES reports an out-of-office reply in this way. A real refusal has a DSN's fields.
+        return None, None
     if subtype in _NEVER_SENT:
         return ReceiptState.SUPPRESSED, Cause.SUPPRESSION_LIST
     hard = bounce_type == "Permanent"

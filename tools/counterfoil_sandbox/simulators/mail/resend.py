@@ -114,7 +114,8 @@ class Resend(MailSimulator):
             "tags": {ATTEMPT_TAG: sent.attempt_id},
         }
         if bounce:
-            data["bounce"] = {**bounce, "message": DIAGNOSTICS[fate]}
+            advice, said = "The message was returned.", f"smtp; {DIAGNOSTICS[fate]}"
+            data["bounce"] = {**bounce, "message": advice, "diagnosticCode": [said]}
         body = orjson.dumps({"type": kind, "created_at": iso(self.now()), "data": data})
         svix_id = f"msg_{self.new_id()}"
 
