@@ -26,13 +26,14 @@ x-health: &health
   timeout: 10s
   start_period: 60s
 
+# This PostgreSQL has no TLS, and only the other containers can reach it.
 x-database-urls:
   - &verifier-database
-    COUNTERFOIL_VERIFIER_DATABASE_URL: postgresql://counterfoil_verifier:${VERIFIER_PASSWORD:-local-only-verifier}@postgres:5432/counterfoil
+    COUNTERFOIL_VERIFIER_DATABASE_URL: postgresql://counterfoil_verifier:${VERIFIER_PASSWORD:-local-only-verifier}@postgres:5432/counterfoil?sslmode=disable
   - &receipts-database
-    COUNTERFOIL_RECEIPTS_DATABASE_URL: postgresql://counterfoil_receipts:${RECEIPTS_PASSWORD:-local-only-receipts}@postgres:5432/counterfoil
+    COUNTERFOIL_RECEIPTS_DATABASE_URL: postgresql://counterfoil_receipts:${RECEIPTS_PASSWORD:-local-only-receipts}@postgres:5432/counterfoil?sslmode=disable
   - &ingest-database
-    COUNTERFOIL_INGEST_DATABASE_URL: postgresql://counterfoil_ingest:${INGEST_PASSWORD:-local-only-ingest}@postgres:5432/counterfoil
+    COUNTERFOIL_INGEST_DATABASE_URL: postgresql://counterfoil_ingest:${INGEST_PASSWORD:-local-only-ingest}@postgres:5432/counterfoil?sslmode=disable
 
 services:
   kafka:

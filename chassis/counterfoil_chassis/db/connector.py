@@ -6,6 +6,8 @@ from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
+from counterfoil_chassis.db.tls import SYSTEM_AUTHORITIES, TlsFailed, is_tls_failure, tls_options
+
 CONNECT_TIMEOUT_S = 5.0
 STATEMENT_TIMEOUT_S = 20
 # libpq's options that asyncpg must not see. Our own timeouts do the work of the TCP ones, and we
@@ -45,7 +47,7 @@ class Connector:
                 asyncpg.PostgresConnectionError,
                 asyncpg.OperatorInterventionError,
             ) as error:
-                failure = error
+                failure = TlsFailed(error) if is_tls_failure(error) else error
             else:
                 self._urls.sort(key=lambda each: each != url)
                 return connection
@@ -105,15 +107,15 @@ def _parse(url: str) -> tuple[list[str], dict[str, Any]]:
     authority, slash, database = rest.partition("/")
     user, at, hosts = authority.rpartition("@")
 
-    given = dict(parse_qsl(query))
+    given = dict(parse_qsl(query)) | tls_options(url)
     kept = {name: value for name, value in given.items() if name not in _LIBPQ_ONLY}
     options: dict[str, Any] = {"timeout": int(given.get("connect_timeout", 0)) or CONNECT_TIMEOUT_S}
     # asyncpg cannot bind to the TLS channel. Verifying the server's certificate keeps out the same
     # man in the middle.
     if given.get("channel_binding") == "require" and given.get("sslmode") != "verify-ca":
         kept["sslmode"] = "verify-full"
-        kept.setdefault("sslrootcert", "system")
-    if kept.get("sslrootcert") == "system":
+        kept.setdefault("sslrootcert", SYSTEM_AUTHORITIES)
+    if kept.get("sslrootcert") == SYSTEM_AUTHORITIES:
         del kept["sslrootcert"]
         options["ssl"] = context = ssl.create_default_context()
         if "sslcert" in kept:

@@ -1,11 +1,14 @@
 """Brings a service's schema up to date from its plain SQL files."""
 
+import ssl
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import asyncpg
 
 from counterfoil_chassis.db.database import Database
+from counterfoil_chassis.db.tls import SYSTEM_AUTHORITIES, TlsFailed, is_tls_failure, tls_options
 from counterfoil_chassis.runtime.settings import SetupError
 
 _CHASSIS_MIGRATIONS = Path(__file__).with_name("migrations")
@@ -24,11 +27,19 @@ def migrate(url: str, schema: str, directory: Path) -> list[str]:
     # Imported here because a running service never migrates, and need not load it.
     import psycopg
 
+    options: dict[str, Any] = tls_options(url) | {"target_session_attrs": "read-write"}
+    # psycopg brings its own OpenSSL, which does not know where this system keeps its authorities.
+    if options.get("sslrootcert") == SYSTEM_AUTHORITIES:
+        options["sslrootcert"] = ssl.get_default_verify_paths().cafile or SYSTEM_AUTHORITIES
+    try:
+        connection = psycopg.connect(url, autocommit=True, prepare_threshold=None, **options)
+    except psycopg.OperationalError as error:
+        if is_tls_failure(error):
+            raise SetupError(f"cannot use the {schema} database: {TlsFailed(error)}") from None
+        raise
     applied = []
     # Nothing is left on the session, since a pooler may give each transaction another one.
-    with psycopg.connect(
-        url, autocommit=True, prepare_threshold=None, target_session_attrs="read-write"
-    ) as connection:
+    with connection:
         run = connection.execute
         for file in _files(directory):
             with connection.transaction():

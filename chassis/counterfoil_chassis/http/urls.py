@@ -11,12 +11,16 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def is_nearby(host: str) -> bool:
+    """Whether it is this machine, or has a name without a dot, as a neighbouring container does."""
+    return is_loopback(host) or not ("." in host or ":" in host)
+
+
 def secure_url(url: str) -> str:
     """Returns the URL, or raises `ValueError` if a secret sent to it could be read on the way."""
     parts = urlsplit(url := url.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must be a URL that starts with https://")
-    # A name without a dot is a neighbouring container, such as a simulator.
-    if parts.scheme == "http" and "." in parts.hostname and not is_loopback(parts.hostname):
+    if parts.scheme == "http" and not is_nearby(parts.hostname):
         raise ValueError("must be https, since a key travels with each request")
     return url

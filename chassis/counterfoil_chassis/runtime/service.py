@@ -14,6 +14,7 @@ from fastapi import APIRouter, FastAPI
 
 from counterfoil_chassis.db.database import DATABASE_OUTAGES, Database, is_outage, open_database
 from counterfoil_chassis.db.migrate import require_migrated
+from counterfoil_chassis.db.tls import TlsFailed
 from counterfoil_chassis.db.transaction import RELAY
 from counterfoil_chassis.http.app import create_app
 from counterfoil_chassis.http.server import run_until_stopped, serving
@@ -105,7 +106,7 @@ async def _wait_for_schema(db: Database, migrations: Path) -> None:
         try:
             return await require_migrated(db, migrations)
         except (*DATABASE_OUTAGES, ValueError, asyncpg.PostgresError) as error:
-            if not is_outage(error):
+            if isinstance(error, TlsFailed) or not is_outage(error):
                 raise SetupError(f"cannot use the {db.schema} database: {error}") from None
             log.warning("waiting_for_database", error=repr(error))
             await asyncio.sleep(1)

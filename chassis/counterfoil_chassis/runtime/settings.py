@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from counterfoil_chassis.http.oauth import OAuthClient, TokenUrl
+from counterfoil_chassis.http.urls import is_nearby
 from counterfoil_contracts.review_views import Caller, Role
 
 MIN_SECRET_LENGTH = 16
@@ -73,7 +74,10 @@ class KafkaSettings(Settings):
     kafka_bootstrap: str = Field(description="Brokers as `host:port`, separated by commas.")
     kafka_security_protocol: Annotated[
         Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper
-    ] = Field("PLAINTEXT", description="How to connect to the brokers.")
+    ] = Field(
+        "PLAINTEXT",
+        description="Required, unless each broker is on loopback or has a name without a dot.",
+    )
     kafka_sasl_mechanism: Annotated[
         Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"], _Upper
     ] = Field("SCRAM-SHA-512", description="For the two SASL protocols.")
@@ -118,6 +122,18 @@ class KafkaSettings(Settings):
             return None
         secret = self.kafka_oauth_client_secret.get_secret_value().strip()
         return OAuthClient(url, client_id, secret, self.kafka_oauth_scope, None)
+
+    @model_validator(mode="after")
+    def _plain_text_is_a_choice(self) -> Self:
+        """Whoever can alter the traffic to a broker could forge a confirmation."""
+        hosts = (re.sub(r":\d+$", "", each.strip()) for each in self.kafka_bootstrap.split(","))
+        nearby = all(is_nearby(host.strip("[]")) for host in hosts)
+        if not nearby and "kafka_security_protocol" not in self.model_fields_set:
+            raise ValueError(
+                "Kafka is on another machine, so set COUNTERFOIL_KAFKA_SECURITY_PROTOCOL: to SSL or"
+                " SASL_SSL, or to PLAINTEXT if the brokers have no TLS and you trust the network"
+            )
+        return self
 
     @model_validator(mode="after")
     def _credentials_fit_the_protocol(self) -> Self:

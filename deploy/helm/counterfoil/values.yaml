@@ -6,6 +6,7 @@ imagePullSecrets: []
 # For example:
 #   LIVE: true
 #   KAFKA_BOOTSTRAP: kafka-1.shop.example:9093
+#   KAFKA_SECURITY_PROTOCOL: SSL
 #   EMAIL_FROM: Shop <receipts@shop.example>
 settings: {}
 
@@ -14,6 +15,8 @@ filesSecret: ""
 
 # Each part's `secret` names a Secret that you create. Its keys are settings with their full names,
 # such as COUNTERFOIL_TOKENS. Give each service its own database URL and no other.
+# PostgreSQL's certificate is checked. For a private authority, put its file in `filesSecret` and end
+# each URL with ?sslrootcert=/etc/counterfoil/ca.pem. For a server with no TLS, use ?sslmode=disable.
 parts:
   verifier:
     secret: counterfoil-verifier

@@ -9,6 +9,8 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError
 from cryptography.hazmat.primitives import serialization
 
+from counterfoil_chassis.db import tls
+from counterfoil_chassis.db.database import open_database
 from counterfoil_chassis.db.migrate import migrate
 from counterfoil_chassis.http.client import open_client
 from counterfoil_chassis.kafka.clients import client_options, open_admin
@@ -21,6 +23,7 @@ from counterfoil_sandbox.postgres import Postgres, create_database, create_roles
 from counterfoil_sandbox.process import HOST, free_port
 from counterfoil_sandbox.simulators.mail import samples
 from event_ingest.service import SERVICE
+from tests.ingest.config import ingest_settings
 
 PASSWORD = "a-kafka-password"
 DSN_SECRET = "a-secret-for-bounces"
@@ -147,7 +150,7 @@ async def brokers_seen(settings):
 
 async def test_a_service_migrates_stores_and_publishes_over_tls(settings_from_files):
     settings = settings_from_files("ca.pem")
-    assert migrate(settings.database_url.get_secret_value(), "ingest", SERVICE.migrations)
+    migrate(settings.database_url.get_secret_value(), "ingest", SERVICE.migrations)
     await create_topics(settings)
     async with running(SERVICE, settings) as url, open_client() as http:
         headers = {"Authorization": f"Bearer {DSN_SECRET}"}
@@ -164,6 +167,43 @@ async def test_a_database_of_another_authority_is_refused(settings_from_files):
     with pytest.raises(SetupError, match="CERTIFICATE_VERIFY_FAILED"):
         async with asyncio.timeout(60), running(SERVICE, settings_from_files("other.pem")):
             pass
+
+
+@pytest.fixture
+def distant(monkeypatch):
+    """Has our own servers on loopback treated as if they were on another machine."""
+    monkeypatch.setattr(tls, "is_loopback", lambda _: False)
+
+
+async def is_encrypted(url):
+    """Connects as the migration does, and then as a service does."""
+    await asyncio.to_thread(migrate, url, "ingest", SERVICE.migrations)
+    async with open_database(url, "ingest") as db:
+        return await db.fetchval("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
+
+
+async def assert_refused_with_advice(url, advice):
+    with pytest.raises(SetupError, match=advice):
+        await asyncio.to_thread(migrate, url, "ingest", SERVICE.migrations)
+    with pytest.raises(SetupError, match=advice):
+        async with asyncio.timeout(60), running(SERVICE, ingest_settings(database_url=url)):
+            pass
+
+
+async def test_a_distant_databases_certificate_is_checked_by_default(
+    distant, database, certificates, monkeypatch
+):
+    url = database.partition("?")[0]
+    await assert_refused_with_advice(url, "add sslrootcert=")
+    assert await is_encrypted(f"{url}?sslrootcert={certificates}/ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificates / "ca.pem"))
+    assert await is_encrypted(url)
+    await assert_refused_with_advice(url.replace(HOST, "localhost"), "add sslrootcert=")
+
+
+async def test_a_distant_database_without_tls_is_used_only_by_choice(distant, database_url):
+    await assert_refused_with_advice(database_url, "add sslmode=disable")
+    assert await is_encrypted(f"{database_url}?sslmode=disable") is False
 
 
 @pytest.mark.parametrize("mechanism", ["SCRAM-SHA-512", "PLAIN"])
