@@ -51,7 +51,8 @@ async def wire(
         async with client.open_client() as http:
             if account := settings.mailbox():
                 key = settings.address_key.get_secret_value()
-                mailbox = MailboxReader(db, imap.Folder(account, http), key, settings.imap_poll_s)
+                folder = imap.Folder(account, http, db)
+                mailbox = MailboxReader(db, folder, key, settings.imap_poll_s)
                 workers.append(Worker("mailbox", mailbox.step))
             parsers = parsers_for(settings, fetch or partial(fetch_from_sns, http), thread)
             yield Parts(

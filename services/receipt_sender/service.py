@@ -61,7 +61,7 @@ async def wire(
     """Without `guard_restores`, the workers can be stepped with no Kafka."""
     try:
         renderer = Renderer(settings)
-        provider = provider or build_provider(settings)
+        provider = provider or build_provider(settings, db)
     except (TemplateError, ValueError) as error:
         raise SetupError(str(error)) from None
     rng, rate_limit, views = (

@@ -21,6 +21,7 @@ MIGRATIONS = [
     "0001_chassis_operators",
     "0002_chassis_topics",
     "0003_chassis_erasure",
+    "0004_chassis_refresh_tokens",
     "0001_notes",
 ]
 

@@ -75,15 +75,16 @@ class OAuthClient:
         return cls(token_url, client_id, secret, scope, refresh)
 
 
-class _Issued(BaseModel):
-    access_token: str = Field(pattern=r"^[!-~]+$")
+class Issued(BaseModel):
+    access_token: str = Field(pattern=r"^[!-~]+$", repr=False)
     expires_in: float = Field(300, gt=0)
-    refresh_token: str | None = None
+    refresh_token: str | None = Field(None, repr=False)
 
 
 class AccessTokens:
     """Keeps one token, and gets another shortly before it expires.
 
+    It uses client credentials; `refresh_tokens.access_tokens` also handles a user's refresh token.
     Without `http`, it opens a client for each request.
     """
 
@@ -96,7 +97,6 @@ class AccessTokens:
         self._http = http
         self._oauth = oauth
         self._clock = clock
-        self._refresh_token = oauth.refresh_token
         self._token = ""
         self._renew_at = 0.0
         self._renewing = asyncio.Lock()
@@ -105,14 +105,9 @@ class AccessTokens:
         """Raises `TokenError`. Concurrent callers share the token that the first one obtains."""
         async with self._renewing:
             if (now := self._clock()) >= self._renew_at:
-                async with nullcontext(self._http) if self._http else client.open_client() as http:
-                    issued = await self._request(http)
+                issued = await self._obtain()
                 self._token = issued.access_token
                 self._renew_at = now + issued.expires_in * RENEW_AFTER
-                # RFC 6749, 6: a new refresh token replaces the one that was used.
-                self._refresh_token = self._refresh_token and (
-                    issued.refresh_token or self._refresh_token
-                )
             return self._token
 
     def discard(self, token: str) -> None:
@@ -120,23 +115,27 @@ class AccessTokens:
         if token == self._token:
             self._renew_at = 0.0
 
-    async def _request(self, http: httpx.AsyncClient) -> _Issued:
+    async def _obtain(self) -> Issued:
+        return await self._request(None)
+
+    async def _request(self, refresh_token: str | None) -> Issued:
         form = {
-            "grant_type": "refresh_token" if self._refresh_token else "client_credentials",
-            "refresh_token": self._refresh_token,
+            "grant_type": "refresh_token" if refresh_token else "client_credentials",
+            "refresh_token": refresh_token,
             "client_id": self._oauth.client_id,
             "client_secret": self._oauth.client_secret,
             "scope": self._oauth.scope,
         }
         try:
-            reply = await client.request(
-                http,
-                "POST",
-                self._oauth.token_url,
-                timeout_s=TIMEOUT_S,
-                headers={"Content-Type": "application/x-www-form-urlencoded"},
-                body=urlencode({name: value for name, value in form.items() if value}).encode(),
-            )
+            async with nullcontext(self._http) if self._http else client.open_client() as http:
+                reply = await client.request(
+                    http,
+                    "POST",
+                    self._oauth.token_url,
+                    timeout_s=TIMEOUT_S,
+                    headers={"Content-Type": "application/x-www-form-urlencoded"},
+                    body=urlencode({name: value for name, value in form.items() if value}).encode(),
+                )
         except client.NoReply as error:
             raise TokenError(f"oauth_{error}") from None
         if reply.status in (408, 429) or reply.status >= 500:
@@ -145,6 +144,6 @@ class AccessTokens:
             named = (code for code in _ERRORS if f'"{code}"'.encode() in reply.body)
             raise TokenRefused(f"oauth_{next(named, f'http_{reply.status}')}")
         try:
-            return _Issued.model_validate_json(reply.body)
+            return Issued.model_validate_json(reply.body)
         except ValidationError:
             raise TokenError("oauth_reply_unreadable") from None

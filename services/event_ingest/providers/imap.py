@@ -12,7 +12,9 @@ from typing import Any, Literal
 
 import httpx
 
-from counterfoil_chassis.http.oauth import AccessTokens, OAuthClient, TokenError
+from counterfoil_chassis.db.database import Database
+from counterfoil_chassis.http.oauth import OAuthClient, TokenError
+from counterfoil_chassis.http.refresh_tokens import access_tokens
 
 BATCH_SIZE = 50
 # A report's notice, status and returned headers come first; the rest is our own message again.
@@ -58,9 +60,9 @@ class Batch:
 class Folder:
     """Each fetch opens one connection and closes it again."""
 
-    def __init__(self, account: Account, http: httpx.AsyncClient) -> None:
+    def __init__(self, account: Account, http: httpx.AsyncClient, db: Database) -> None:
         self.account = account
-        self._tokens = AccessTokens(http, account.oauth) if account.oauth else None
+        self._tokens = access_tokens(http, account.oauth, db) if account.oauth else None
 
     async def fetch(self, position: Position, since: datetime) -> Batch:
         """The next messages after `position` that arrived on or after the day `since`."""

@@ -4,8 +4,9 @@ import asyncio
 import ssl
 import time
 
+from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.http.client import open_client
-from counterfoil_chassis.http.oauth import AccessTokens
+from counterfoil_chassis.http.refresh_tokens import access_tokens
 from receipt_sender.domain.email import Email
 from receipt_sender.domain.outcomes import Accepted, Outcome
 from receipt_sender.providers.interface import Diagnosis, Limits, MarkInFlight
@@ -22,7 +23,7 @@ _HOST_LIMITS = {"smtp.office365.com": (3, 30 / 60)}
 class Smtp:
     name = "smtp"
 
-    def __init__(self, settings: MailSettings) -> None:
+    def __init__(self, settings: MailSettings, db: Database) -> None:
         self._settings = settings
         self._timeout_seconds = settings.email_timeout_seconds
         self._tls = None
@@ -35,7 +36,7 @@ class Smtp:
         self._http = self._tokens = None
         if oauth := settings.smtp_oauth():
             self._http = open_client()
-            self._tokens = AccessTokens(self._http, oauth)
+            self._tokens = access_tokens(self._http, oauth, db)
         concurrency, rate = _HOST_LIMITS.get((settings.smtp_host or "").lower(), (16, None))
         self.limits = Limits(
             concurrency=settings.email_concurrency or concurrency,

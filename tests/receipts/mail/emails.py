@@ -35,8 +35,8 @@ def mail_settings(fields, **changes):
     return MailSettings(**{"email_from": SENDER} | fields | changes)
 
 
-def provider_for(fields, **changes):
-    return aclosing(build_provider(mail_settings(fields, **changes)))
+def provider_for(fields, db=None, **changes):
+    return aclosing(build_provider(mail_settings(fields, **changes), db))
 
 
 async def go_ahead():

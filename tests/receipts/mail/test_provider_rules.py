@@ -169,9 +169,9 @@ async def test_the_doctors_check_covers_the_templates_too(tmp_path):
     sim = SIMULATORS["resend"]()
     async with serve(sim.app) as url:
         settings = mail_settings(sim.settings(url), templates_dir=tmp_path)
-        assert (await check_provider(settings)).ok
+        assert (await check_provider(settings, db=None)).ok
         (tmp_path / "gift").mkdir()
-        check = await check_provider(settings)
+        check = await check_provider(settings, db=None)
     assert check.ok is False
     assert "gift/ has no subject.txt" in check.detail
 

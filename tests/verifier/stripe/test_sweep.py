@@ -269,7 +269,7 @@ async def test_the_books_show_unreported_invoices_as_unclaimed(database_url, sha
         await verifier.sweep(0)
         _, intent = await billed_between_renewals(verifier, member="c-2")
         assert await verifier.cases(intent["id"]) == ["unclaimed_success"]
-        (statement,) = (await verifier.reconcile(START - 1))["statements"]
+        (statement,) = (await verifier.reconcile(START - 1))["items"]
     # The first invoice, which was not reported either, was for 9.00.
     assert (statement["unclaimed"], statement["set_aside"]) == ("13.50", "0.00")
 

@@ -1,10 +1,12 @@
 """Do Stellar, Stripe and the mail provider answer, and can they answer back?"""
 
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
+from counterfoil_chassis.db.database import Database, open_database
 from counterfoil_chassis.http.client import open_client
-from counterfoil_chassis.runtime.settings import SetupError
+from counterfoil_chassis.runtime.settings import ServiceSettings, SetupError
 from counterfoil_cli.checks.finding import Finding
 from event_ingest.providers import imap
 from event_ingest.settings import Settings as IngestSettings
@@ -13,6 +15,7 @@ from payment_verifier.rails.stripe.probe import probe
 from payment_verifier.settings import VerifierSettings
 from receipt_sender.providers.registry import check_provider
 from receipt_sender.providers.settings import MailSettings
+from receipt_sender.settings import Settings as ReceiptSettings
 
 _STALE_AFTER = timedelta(minutes=2)
 
@@ -59,8 +62,25 @@ async def check_stripe(settings: VerifierSettings) -> AsyncIterator[Finding]:
         )
 
 
-async def check_mail(settings: MailSettings) -> AsyncIterator[Finding]:
-    result, name = await check_provider(settings), settings.email_provider
+@asynccontextmanager
+async def _database(settings: ServiceSettings, schema: str) -> AsyncIterator[Database | None]:
+    """Logging in may replace an OAuth refresh token, and the service must find the new one here.
+
+    Gives None if the URL is unusable, which the check of the database reports.
+    """
+    async with AsyncExitStack() as stack:
+        db = None
+        with suppress(OSError, ValueError):
+            url = settings.database_url.get_secret_value()
+            db = await stack.enter_async_context(open_database(url, schema, 1))
+        yield db
+
+
+async def check_mail(settings: ReceiptSettings) -> AsyncIterator[Finding]:
+    async with _database(settings, "receipts") as db:
+        if db is None:
+            return
+        result, name = await check_provider(settings, db), settings.email_provider
     detail = f"{name}: {result.detail}"
     if result.ok is None:
         yield Finding("warning", "mail", detail, "Send yourself one receipt.")
@@ -82,13 +102,15 @@ async def check_reports(
             yield Finding("warning", "ingest", "a receipt's bounce would go unnoticed", fix)
     if verifier and verifier.stripe_secret_key and not ingest.stripe_webhook_secrets:
         fix = "Set COUNTERFOIL_STRIPE_WEBHOOK_SECRETS."
-        yield Finding("warning", "ingest", "a refund or dispute would go unnoticed", fix)
+        yield Finding("warning", "ingest", "a refund or dispute would wait for the sweep", fix)
     if account := ingest.mailbox():
         # No message has arrived since next week, so none is fetched.
         never = datetime.now(UTC) + timedelta(days=7)
         try:
-            async with open_client() as http:
-                await imap.Folder(account, http).fetch(imap.Position(0, 0), never)
+            async with open_client() as http, _database(ingest, "ingest") as db:
+                if db is None:
+                    return
+                await imap.Folder(account, http, db).fetch(imap.Position(0, 0), never)
         except imap.MailboxError as error:
             yield Finding("failed", "mailbox", str(error), "Check the COUNTERFOIL_IMAP_* settings.")
         else:

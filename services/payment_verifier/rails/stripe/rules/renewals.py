@@ -4,7 +4,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from counterfoil_contracts.fields import Id
 from counterfoil_contracts.submission import CardPayment, PaymentSubmitted
-from payment_verifier.rails.stripe.rules.objects import DescribedIntent, Intent, Invoice, as_datetime
+from payment_verifier.rails.stripe.rules.objects import (
+    DescribedIntent,
+    Intent,
+    Invoice,
+    as_datetime,
+)
 
 _ID = TypeAdapter(Id)
 
