@@ -211,7 +211,7 @@ async def test_a_renewal_becomes_one_order_when_it_is_paid(verifier):
     assert await confirmations(verifier, first_invoice) == [], "the checkout reports that one"
 
 
-@pytest.mark.parametrize("metadata", [{}, {"member": "ann@example.org"}], ids=str)
+@pytest.mark.parametrize("metadata", [{"order": "1"}, {"member": "ann@example.org"}], ids=str)
 async def test_a_renewal_with_no_usable_customer_is_fulfilled_and_is_a_case(verifier, metadata):
     invoice = verifier.stripe.subscriptions.renew(subscription(verifier.stripe, **metadata))
     await verifier.sweep()
@@ -257,8 +257,10 @@ async def test_a_refund_closes_the_case_of_a_change_of_plan(verifier):
     assert await verifier.cases(intent["id"]) == []
 
 
-async def test_another_products_change_of_plan_opens_no_case(verifier):
+async def test_another_products_subscription_makes_no_order_and_no_case(verifier):
+    renewal = verifier.stripe.subscriptions.renew(subscription(verifier.stripe))
     _, intent = await billed_between_renewals(verifier)
+    assert await confirmations(verifier, renewal["id"]) == []
     assert await verifier.cases(intent["id"]) == []
 
 

@@ -113,8 +113,11 @@ class FollowUps:
         if (key := self.settings.stripe_renewals_customer_key) is None:
             return _Result()
         invoice = await reads.invoice(stripe, invoice_id)
+        shared_key = self.settings.stripe_metadata_key
+        if shared_key and not renewals.is_ours(invoice, key, shared_key):
+            return _Result()
         if (order := renewals.order_for(invoice, stripe.account, key)) is None:
-            return await self._unreported_invoice(stripe, invoice, key)
+            return await self._unreported_invoice(stripe, invoice) if shared_key else _Result()
 
         async def save(tx: Transaction) -> None:
             if await events.order_of(tx, invoice_id):
@@ -132,17 +135,12 @@ class FollowUps:
 
         return _Result(save)
 
-    async def _unreported_invoice(
-        self, stripe: Requests, invoice: Invoice, customer_key: str
-    ) -> _Result:
+    async def _unreported_invoice(self, stripe: Requests, invoice: Invoice) -> _Result:
         """Records the money of an invoice that is no renewal, in case no payment ever names it.
 
         Only a shared account needs this, because there an invoice's intent looks like another
         product's. Elsewhere the intent's own event leads to a case.
         """
-        metadata_key = self.settings.stripe_metadata_key
-        if metadata_key is None or not renewals.is_ours(invoice, customer_key, metadata_key):
-            return _Result()
         wait_s = self.settings.stripe_unclaimed_after_s
         credits = [
             await self._credit(stripe, renewals.described(intent, invoice), wait_s)
