@@ -40,6 +40,15 @@ async def test_the_mailbox_is_read_with_one_token_until_that_is_revoked(
     assert dovecot.log().count("method=XOAUTH2, rip") >= logins + 3
 
 
+async def test_a_rotated_refresh_token_outlasts_a_restart(start, issuer, imap_account):
+    imap_account["imap_oauth_refresh_token"] = issuer.refresh_token
+    before = issuer.issued
+    for _ in range(2):
+        async with start(**imap_account) as ingest:
+            await case_summaries(ingest)
+    assert issuer.issued == before + 2
+
+
 async def test_a_wrong_client_secret_is_a_case_that_names_it(start, imap_account):
     async with start(**imap_account | {"imap_oauth_client_secret": "wrong"}) as ingest:
         (summary,) = await case_summaries(ingest)
@@ -62,6 +71,16 @@ async def test_postfix_relays_for_a_token_and_a_revoked_one_is_replaced_unnotice
         assert isinstance(await smtp.send(an_email("oauth@faraway.test"), go_ahead), Accepted)
     assert issuer.issued == before + 2
     await eventually(lambda: ["oauth@faraway.test"] in (m.rcpt_tos for m in far_server.messages))
+
+
+async def test_a_second_sender_logs_in_with_the_first_ones_rotated_token(
+    start, issuer, smtp_account
+):
+    smtp_account["smtp_oauth_refresh_token"] = issuer.refresh_token
+    async with start() as service:  # Every service's schema has the table of refresh tokens.
+        for _ in range(2):
+            async with provider_for(smtp_account, service.db) as smtp:
+                assert (await smtp.check()).ok
 
 
 @pytest.mark.parametrize(
