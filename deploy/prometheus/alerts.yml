@@ -75,6 +75,12 @@ groups:
         annotations:
           summary: "{{ $labels.loop }} in {{ $labels.instance }} has done no work for 30 seconds."
 
+      - alert: CounterfoilQueueDelayed
+        expr: max by (job, service, queue) (counterfoil_queue_delay_seconds) > 45
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.queue }} of {{ $labels.service }} are over 45 seconds late."
+
       # A scrape fails without PostgreSQL too, and then no other alert can fire.
       - alert: CounterfoilDown
         expr: up{job="counterfoil"} == 0

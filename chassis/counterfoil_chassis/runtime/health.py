@@ -24,6 +24,11 @@ BLOCKED = Gauge(
     "How long a consumer or worker has gone without finishing a step, not counting its rests.",
     ["service", "loop"],
 )
+QUEUE_DELAY = Gauge(
+    "counterfoil_queue_delay_seconds",
+    "How long the first item in a queue of work has been due.",
+    ["service", "queue"],
+)
 
 
 def health_routes(

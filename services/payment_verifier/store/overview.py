@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from prometheus_client import Gauge
 
 from counterfoil_chassis.db.database import Database
+from counterfoil_chassis.runtime.health import QUEUE_DELAY
 from counterfoil_contracts.payment_views import (
     RECENT_DAYS,
     AdjustmentCount,
@@ -98,6 +99,8 @@ async def refresh_gauges(db: Database, *, live: bool) -> None:
     PENDING.set(figures.pending)
     OLDEST_PENDING.set(figures.oldest_pending_s or 0)
     UNDELIVERED.set(figures.undelivered_webhooks)
+    for queue, delay_s in (await db.fetch(sql.overview.QUEUE_DELAYS_S, WEBHOOKS))[0].items():
+        QUEUE_DELAY.labels(db.schema, queue).set(max(delay_s or 0, 0))
     SOURCE_HEALTHY.clear()
     SOURCE_LAG.clear()
     for each in figures.sources:

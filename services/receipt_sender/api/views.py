@@ -9,6 +9,7 @@ from prometheus_client import Gauge
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.http.auth import shown_to
 from counterfoil_chassis.review.evidence import evidence_for
+from counterfoil_chassis.runtime.health import QUEUE_DELAY
 from counterfoil_contracts.email_events import message_id
 from counterfoil_contracts.receipt_views import (
     AttemptView,
@@ -138,6 +139,9 @@ class Views:
         OLDEST_QUEUED.set((now - (oldest or now)).total_seconds())
         SENDING_PAUSED.set(paused)
         PROVIDER_UP.labels(provider.name).set(provider.health == "ok")
+        status = await read_status(self._db, provider.name)
+        delay_s = -status.seconds_to(status.next_due_at)
+        QUEUE_DELAY.labels(self._db.schema, "sends").set(max(delay_s, 0))
 
 
 def _last_address_hash(receipt: Receipt) -> str | None:

@@ -75,6 +75,8 @@ async def test_the_overview_and_the_gauges_agree_with_the_receipts(replica):
     metrics = (await replica.api.get("/metrics")).text.splitlines()
     assert "counterfoil_unknown_sends 1.0" in metrics
     assert "counterfoil_receipt_oldest_queued_age_seconds 90.0" in metrics
+    [delay] = [line for line in metrics if 'queue="sends"' in line]
+    assert 80 < float(delay.split()[-1]) <= 90
     await replica.work("upkeep", at=25 * 3600)
     overview = await replica.get("/v1/overview")
     assert (overview["outcomes"], overview["queued"], overview["unknown_sends"]) == ({}, 3, 1)

@@ -22,6 +22,7 @@ CASES = {
     "DeadLetters": ("counterfoil_dead_letters", 0, 1),
     "Stalled": ("counterfoil_stalled_loops", 0, 1),
     "LoopBlocked": ("counterfoil_loop_blocked_seconds", 20, 40),
+    "QueueDelayed": ("counterfoil_queue_delay_seconds", 30, 60),
     "Down": ("up", 1, 0),
 }
 A_PENDING_PAYMENT = {

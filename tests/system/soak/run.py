@@ -26,7 +26,7 @@ CALM_S = 240
 # Even a small run leaves this long between faults, so that work goes on among them.
 FAULT_GAP_S = 1.0
 MOST_ORDERS_PER_S = 350
-MOST_UNDER_WAY = 3000
+MOST_UNDER_WAY = 8000
 _TICK_S = 0.1
 
 

@@ -19,7 +19,10 @@ STALL_S = 60
 # For each service's queue, whatever is first in it. A queue stands still while that is unchanged.
 _HEADS = {
     **{(each, "outbox"): f"SELECT min(id) FROM {each}.outbox" for each in SERVICES},
-    ("verifier", "checks"): "SELECT min(due_at) FROM verifier.checks WHERE due_at < now()",
+    # An overdue payment already has a case.
+    ("verifier", "checks"): (
+        "SELECT min(due_at) FROM verifier.checks WHERE due_at < now() AND NOT overdue"
+    ),
     ("verifier", "webhooks"): "SELECT min(due_at) FROM verifier.deliveries WHERE due_at < now()",
     ("receipts", "sends"): "SELECT min(due_at) FROM receipts.receipts WHERE due_at < now()",
 }

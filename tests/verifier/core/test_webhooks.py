@@ -103,6 +103,21 @@ async def test_each_endpoint_gets_its_events_signed_and_a_2xx_acknowledges(start
         assert endpoint.fulfilment == [(event["event_id"], event)] * 2
 
 
+async def test_a_gauge_says_how_long_checks_and_webhooks_have_been_due(start):
+    async def delays():
+        lines = (await rig.api.get("/metrics")).text.splitlines()
+        return [float(x.split()[-1]) for x in lines if 'service="verifier"' in x and "queue=" in x]
+
+    async with start() as rig:
+        await submit(rig, card())
+        await set_clock(rig.db, 50)
+        assert await delays() == [50, 50]
+        await decide(rig, "pay-1")
+        await post_due(rig, FULFILMENT)
+        await post_due(rig, STATUS)
+        assert await delays() == [0, 0]
+
+
 async def test_a_request_is_repeated_under_one_id_across_a_restart_until_taken(start, endpoint):
     endpoint.replies = [
         web.Response(status=500),

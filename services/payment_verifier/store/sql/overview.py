@@ -59,6 +59,14 @@ SELECT date_part('epoch', clock() - min(oldest)) FROM unnest($1::text[]) AS name
 LATERAL (SELECT min(queued_at) AS oldest FROM deliveries WHERE webhook = name) AS each
 """
 
+# An overdue payment is checked slowly on purpose, and already has a case.
+QUEUE_DELAYS_S = """
+SELECT date_part('epoch', clock() - (SELECT min(due_at) FROM checks WHERE NOT overdue)) AS checks,
+       date_part('epoch', clock() - min(first)) AS webhooks
+FROM unnest($1::text[]) AS name,
+LATERAL (SELECT min(due_at) AS first FROM deliveries WHERE webhook = name) AS each
+"""
+
 COUNT_ADJUSTMENTS = """
 SELECT kind, status, count(*),
        count(*) FILTER (WHERE created_at > (SELECT clock()) - make_interval(days => $1)) AS recent
