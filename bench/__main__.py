@@ -1,19 +1,14 @@
 """`python -m bench [ROW ...]`."""
 
-import gc
-import os
 import sys
-import time
-import traceback
-from importlib import import_module
 from typing import Annotated
 
 import typer
-import uvloop
 
-from bench import results, tables
-from bench.lab import FAILED_LOGS, ROOT, open_lab
-from bench.rows import ROWS
+from bench import results, summary, tables
+from bench.lab import ROOT
+from bench.rows import ROWS, expected_minutes, stages
+from bench.runner import FAILED_LOGS, run_stage
 
 FULL_RUNS = 3
 PAGE = ROOT / "docs/reference/performance.md"
@@ -21,10 +16,10 @@ PAGE = ROOT / "docs/reference/performance.md"
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-@app.command(epilog="\n\n".join(f"{row}: {about}." for row, about in ROWS.items()))
+@app.command(epilog="\n\n".join(f"{name}: {row.about}." for name, row in ROWS.items()))
 def main(
     rows: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
-    runs: Annotated[int, typer.Option(min=1, help="How often each job is timed.")] = FULL_RUNS,
+    runs: Annotated[int, typer.Option(min=1, help="How often each ratio is timed.")] = FULL_RUNS,
     scale: Annotated[float, typer.Option(min=0.01, max=1, help="Shrinks each input.")] = 1,
     saved: Annotated[
         bool, typer.Option("--tables", help="Measure nothing; print the saved results.")
@@ -33,44 +28,34 @@ def main(
         bool, typer.Option("--update-page", help="Measure nothing; put them in the docs.")
     ] = False,
 ) -> None:
-    """Measure, and print Markdown tables. Three or more runs at full scale are saved."""
+    """Measure, and print Markdown tables. Only three or more runs at full scale reach the docs."""
     if unknown := set(rows or ()) - ROWS.keys():
         raise typer.BadParameter(f"{', '.join(sorted(unknown))}: choose from {', '.join(ROWS)}")
     if not (saved or page):
         _measure(rows or list(ROWS), runs, scale)
-    elif not (report := results.load()):
+    elif not (report := results.load(results.REPORT)):
         sys.exit(f"There is no {results.REPORT} yet. Run make bench first.")
     elif page:
-        PAGE.write_text(tables.with_results(PAGE.read_text(), report))
+        PAGE.write_text(summary.with_results(PAGE.read_text(), report))
     else:
         print(tables.render(report))
 
 
 def _measure(rows: list[str], runs: int, scale: float) -> None:
-    report: tables.Report = {"rows": {}}
-    failed = []
-    full, load_before = scale == 1 and runs >= FULL_RUNS, os.getloadavg()[0]
-    # The driver holds every input. A pause to collect them would be timed as the service's.
-    gc.set_threshold(200_000)
-    with open_lab(runs, scale) as lab:
-        for row in rows:
-            print(f"{row}: {ROWS[row]}", file=sys.stderr)
-            sheet, started = results.Sheet(), time.monotonic()
-            try:
-                uvloop.run(import_module(f"bench.rows.{row}").measure(lab, sheet))
-            except Exception:
-                traceback.print_exc()
-                failed.append(row)
-                continue
-            print(f"  took {time.monotonic() - started:.0f} s", file=sys.stderr)
-            report = results.merged(report, row, sheet, load_before)
-            if full:
-                results.save(results.merged(results.load(), row, sheet, load_before))
+    path = results.QUICK_TRIES
+    if scale == 1 and runs >= FULL_RUNS:
+        path = results.REPORT
+        print(f"On two cores this takes {expected_minutes(rows):.0f} minutes.", file=sys.stderr)
+    path.parent.mkdir(exist_ok=True)
+    report: tables.Report = {}
+    for stage in stages(rows):
+        for row, entry in run_stage(stage, runs, scale):
+            report = results.merged(report, row, entry)
+            results.save(path, results.merged(results.load(path), row, entry))
     print(tables.render(report))
-    if failed:
-        sys.exit(f"No result for {', '.join(failed)}. The services' logs are in {FAILED_LOGS}.")
-    outcome = f"Saved in {results.REPORT}." if full else "A quick try, so nothing was saved."
-    print(outcome, file=sys.stderr)
+    print(f"Saved in {path}.", file=sys.stderr)
+    if failed := [row for row, entry in report["rows"].items() if entry["failures"]]:
+        sys.exit(f"These did not finish: {', '.join(failed)}. Their logs are in {FAILED_LOGS}.")
 
 
 if __name__ == "__main__":

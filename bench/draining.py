@@ -20,15 +20,22 @@ REPEAT_ONE_IN = 100
 Send = Callable[[Client, list[traffic.Record]], Awaitable[None]]
 
 
-async def over_kafka(client: Client, records: list[traffic.Record]) -> None:
-    await traffic.publish(client, Topic.PAYMENTS_SUBMITTED, records)
+async def over_kafka(
+    client: Client, records: list[traffic.Record], topic: Topic = Topic.PAYMENTS_SUBMITTED
+) -> None:
+    await traffic.publish(client, topic, records)
 
 
-async def over_http(client: Client, records: list[traffic.Record]) -> None:
+async def over_http(
+    client: Client, records: list[traffic.Record], path: str = "/v1/payments"
+) -> None:
     token = {"Authorization": f"Bearer {client.endpoints['tokens']['checkout']}"}
-    url = f"{client.endpoints['verifier']}/v1/payments"
+    url = client.endpoints["verifier"] + path
     statuses = await traffic.post_all([url], ((body, token) for _, body in records))
-    require_equal("payments stored", statuses[200] + statuses[201], len(records))
+    require_equal(f"messages stored, with {statuses}", statuses[200] + statuses[201], len(records))
+
+
+ROUTES: dict[str, Send] = {"Kafka": over_kafka, "HTTP": over_http}
 
 
 async def drain(

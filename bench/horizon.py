@@ -1,5 +1,6 @@
 """A Stellar simulator, and backlogs of payments that have already landed on it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -59,7 +60,9 @@ class Horizon:
 
     async def land(self, sizes: Sequence[int], mix: dict[str, int] = MIXED) -> list[Backlog]:
         """A backlog of each size. No two share a ledger, so reading one does not help another."""
-        signed = iter(signed_payments(sum(sizes) + WARM_UP * len(sizes), mix))
+        count = sum(sizes) + WARM_UP * len(sizes)
+        # In a thread, so that the clients see their idle connections close.
+        signed = iter(await asyncio.to_thread(signed_payments, count, mix))
         backlogs = [Backlog(list(islice(signed, WARM_UP)), list(islice(signed, n))) for n in sizes]
         for backlog in backlogs:
             for part in (backlog.warm_up, backlog.payments):

@@ -1,4 +1,4 @@
-"""The one Kafka and one PostgreSQL that every contestant uses."""
+"""The Kafka and the PostgreSQL that all of a row's contestants use."""
 
 import shutil
 import tempfile
@@ -20,7 +20,6 @@ from counterfoil_sandbox.process import Server
 from counterfoil_sandbox.stack import ONE_OF_EACH, Stack
 
 ROOT = Path(__file__).parent.parent
-FAILED_LOGS = ROOT / "build" / "bench-logs"
 # The sandbox changes these for quick tests. An empty value restores the product's default.
 _DEFAULTS = {
     "STELLAR_ACCOUNTS": "",
@@ -89,13 +88,9 @@ class Lab:
             ledger_seconds=0,
             stellar_arguments=stellar_arguments,
         ) as stack:
-            try:
-                async with stack.client() as client:
-                    yield stack, client
-            except Exception:
-                shutil.copytree(stack.logs, FAILED_LOGS / stack.directory.name)
-                raise
-        shutil.rmtree(stack.directory)
+            async with stack.client() as client:
+                yield stack, client
+        shutil.rmtree(stack.directory)  # After a failure it stays, for its logs.
 
 
 def replicas_of(stack: Stack, service: str) -> dict[str, Server]:
@@ -118,12 +113,12 @@ async def group_is_stable(settings: KafkaSettings, group: str, members: int) -> 
 
 
 @contextmanager
-def open_lab(runs: int, scale: float) -> Iterator[Lab]:
-    # Not the system's temporary directory, which may be in memory and so make fsync free.
-    (ROOT / "build").mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / "build") as name,
-        Postgres(Path(name, "postgres")) as postgres,
-        Kafka(Path(name, "kafka")) as kafka,
-    ):
-        yield Lab(Path(name), kafka, postgres, runs, scale)
+def open_lab(directory: Path, runs: int, scale: float) -> Iterator[Lab]:
+    kafka = Kafka(directory / "kafka")
+    try:
+        kafka.launch()
+        with Postgres(directory / "postgres") as postgres:
+            kafka.wait_until_ready()
+            yield Lab(directory, kafka, postgres, runs, scale)
+    finally:
+        kafka.kill()  # A clean shutdown would spend seconds saving topics that nobody will read.

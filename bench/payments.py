@@ -1,8 +1,10 @@
 """Signed payments of mixed kinds, each with what a verifier must say about it."""
 
 import hashlib
+import os
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -14,7 +16,8 @@ from counterfoil_sandbox.client import Json
 from counterfoil_sandbox.simulators.stellar import USDC, Leg, muxed
 from counterfoil_sandbox.simulators.stellar.wallet import Wallet, keypair
 
-SHOP = keypair("bench shop").public_key
+SHOP_NAME = "bench shop"
+SHOP = keypair(SHOP_NAME).public_key
 BUYERS = 200
 CUSTOMERS = 500
 NEVER_LANDS_ONE_IN = 500
@@ -28,6 +31,7 @@ MIXED = {
     "bare_hash": 5,
     "underpaid": 1,
 }
+USDC_ONLY = {"usdc": 1}
 HUNDRED_OPERATIONS = {"hundred": 1}
 
 _CACHE = ROOT / "build" / "bench-cache"
@@ -90,17 +94,23 @@ class Checkout:
 
 
 def signed_payments(count: int, mix: dict[str, int]) -> list[Payment]:
-    """In the order in which they must land. They expire in 2100, so that they can be cached."""
+    """In the order in which they must land. They expire in 2100, so that they can be cached.
+
+    A short list is the beginning of a longer one, so one file serves every row.
+    """
     recipe = hashlib.sha256(Path(__file__).read_bytes() + orjson.dumps(mix)).hexdigest()[:12]
-    cached = _CACHE / f"{recipe}-{count}.json"
+    cached = _CACHE / f"{recipe}.jsonl"
     if cached.exists():
-        return [Payment(*fields) for fields in orjson.loads(cached.read_bytes())]
-    checkout = Checkout()
-    kinds = checkout.rng.choices(list(mix), list(mix.values()), k=count)
+        with cached.open("rb") as lines:
+            payments = [Payment(*orjson.loads(line)) for line in islice(lines, count)]
+        if len(payments) == count:
+            return payments
+    checkout, kinds = Checkout(), Random(2).choices(list(mix), list(mix.values()), k=count)
     payments = [checkout.pay(kind, max_time=_YEAR_2100) for kind in kinds]
     _CACHE.mkdir(parents=True, exist_ok=True)
-    draft = cached.with_suffix(".draft")
-    draft.write_bytes(orjson.dumps(payments, default=list))
+    draft = cached.with_suffix(f".{os.getpid()}")  # Another row may be writing one too.
+    with draft.open("wb") as file:
+        file.writelines(orjson.dumps(list(payment)) + b"\n" for payment in payments)
     draft.replace(cached)
     return payments
 

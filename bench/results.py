@@ -5,7 +5,9 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -19,6 +21,7 @@ from bench.lab import ROOT
 from bench.meter import Run
 
 REPORT = ROOT / "build" / "bench.json"
+QUICK_TRIES = ROOT / "build" / "bench-try.json"
 BASELINES = ("dbos", "django-anymail", "gunicorn", "procrastinate")
 
 T = TypeVar("T")
@@ -31,6 +34,16 @@ class Sheet:
     work: dict[str, list[Run]] = field(default_factory=dict)
     tuning: dict[str, Run] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """A failure in here fails the row, but what is measured before and after it is kept."""
+        try:
+            yield
+        except Exception as error:
+            traceback.print_exc()
+            self.failures.append(repr(error))
 
     def add(self, job: str, run: Run) -> None:
         self.work.setdefault(job, []).append(run)
@@ -47,26 +60,36 @@ class Sheet:
         return float(median(run[figure] for run in self.work[job]))
 
 
-def load() -> dict[str, Any]:
-    return json.loads(REPORT.read_text()) if REPORT.exists() else {}
+def load(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text()) if path.exists() else {}
 
 
-def merged(report: dict[str, Any], row: str, sheet: Sheet, load_before: float) -> dict[str, Any]:
+def entry_for(sheet: Sheet, took_s: float, load_before: float) -> dict[str, Any]:
     entry = {
         "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "took_s": took_s,
+        "failures": sheet.failures,
         "commit": _commit(),
         "machine": _machine(),
         "load_average_before": load_before,
+        "figures": sheet.figures,
         "work": {job: {"median": _medians(runs), "runs": runs} for job, runs in sheet.work.items()},
         "tuning": sheet.tuning,
     }
-    rows = report.get("rows", {}) | {row: _rounded(entry)}
-    figures = {key: value for key, value in report.items() if key != "rows"}
-    return figures | _rounded(sheet.figures) | {"rows": rows}
+    return dict(_rounded(entry))
 
 
-def save(report: dict[str, Any]) -> None:
-    REPORT.write_text(json.dumps(report, indent=2) + "\n")
+def merged(report: dict[str, Any], row: str, entry: dict[str, Any]) -> dict[str, Any]:
+    """The entry replaces the row's earlier one, so a failed row leaves no old figure standing."""
+    rows = report.get("rows", {}) | {row: entry}
+    figures = (each.get("figures", {}).items() for each in rows.values())
+    return {key: value for each in figures for key, value in each} | {"rows": rows}
+
+
+def save(path: Path, report: dict[str, Any]) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(report, indent=2) + "\n")
+    draft.replace(path)
 
 
 def _medians(runs: list[Run]) -> Run:

@@ -1,11 +1,9 @@
-"""The results as the Markdown of docs/reference/performance.md."""
+"""The targets, and the results in full as Markdown tables."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bench.rows import ROWS
-
-BEGIN, END = "<!-- results -->", "<!-- /results -->"
 
 TARGETS = {
     "verify_vs_dbos": ("Payments verified a second, over DBOS", "at least", 15),
@@ -28,6 +26,7 @@ TARGETS = {
     "ingest_vs_anymail": ("Webhooks stored a second, over django-anymail", "at least", 4),
     "rate_at_1m_rows": ("Verifying with a million stored, over empty", "at least", 0.9),
     "kb_per_payment": ("PostgreSQL for a confirmed and mailed payment, in kB", "at most", 3),
+    "reconcile_1m_credits_s": ("Seconds to reconcile a month of a million credits", "at most", 5),
     "sweep_rss_mb": ("Verifier sweeping 50,000 Stripe objects, in MB", "at most", 250),
     "max_rss_mb": ("Largest service under a backlog of 200,000, in MB", "at most", 250),
 }
@@ -36,47 +35,49 @@ _RATE_FIELDS = {"count", "seconds", "per_s", "cpu_ms_each"}
 Report = dict[str, Any]
 
 
-def with_results(page: str, report: Report) -> str:
-    return f"{page[: page.index(BEGIN)]}{BEGIN}\n{render(report)}\n{page[page.index(END) :]}"
-
-
 def render(report: Report) -> str:
     rows = {name: report["rows"][name] for name in ROWS if name in report["rows"]}
-    parts = [*dict.fromkeys(map(_conditions, rows.values())), _headlines(report)]
+    parts = [*conditions(report), headlines(report)]
     for name, row in rows.items():
-        parts += [f"### {ROWS[name]} (`{name}`)", _rates(row["work"]), _others(row["work"])]
+        parts += [f"### {ROWS[name].about} (`{name}`)", _rates(row["work"]), _others(row["work"])]
+        parts += (f"**Failed:** {failure}" for failure in row["failures"])
         if row["tuning"]:
-            tried = (f"{what}: {_number(run['per_s'])}" for what, run in row["tuning"].items())
+            tried = (f"{what}: {number(run['per_s'])}" for what, run in row["tuning"].items())
             parts.append(f"Tried on a smaller input, a second: {'; '.join(tried)}.")
     return "\n\n".join(filter(None, parts))
 
 
-def _conditions(row: Report) -> str:
+def conditions(report: Report) -> list[str]:
+    """One sentence, unless the rows were measured on different days or machines."""
+    return list(dict.fromkeys(map(_conditions_of, report["rows"].values())))
+
+
+def _conditions_of(row: Report) -> str:
     machine = row["machine"]
-    baselines = ", ".join(f"{name} {number}" for name, number in machine["baselines"].items())
+    baselines = ", ".join(f"{name} {version}" for name, version in machine["baselines"].items())
     return (
         f"Measured on {row['measured_at'][:10]}: {machine['cores']} cores of {machine['cpu']}, "
         f"{machine['memory_gb']} GB, {machine['system']}, Python {machine['python']}; {baselines}."
     )
 
 
-def _headlines(report: Report) -> str:
+def headlines(report: Report) -> str:
     lines = []
     for key, (meaning, bound, target) in TARGETS.items():
         if (value := report.get(key)) is not None:
             met = value >= target if bound == "at least" else value <= target
             verdict = "met" if met else "**missed**"
-            lines.append((f"`{key}`", meaning, _number(value), f"{bound} {target}: {verdict}"))
-    return _table(("Key", "Meaning", "Median", "Target"), lines)
+            lines.append((f"`{key}`", meaning, number(value), f"{bound} {target}: {verdict}"))
+    return table(("Key", "Meaning", "Result", "Target"), lines)
 
 
 def _rates(work: Report) -> str:
     lines = []
     for job, measured in work.items():
         if "per_s" in (middle := measured["median"]):
-            cpu = ", ".join(f"{name} {_number(ms)}" for name, ms in middle["cpu_ms_each"].items())
-            lines.append((job, _number(middle["count"]), _spread(measured, "per_s"), cpu))
-    return _table(("Job", "Done", "A second (range)", "CPU for each, in ms"), lines)
+            cpu = ", ".join(f"{name} {number(ms)}" for name, ms in middle["cpu_ms_each"].items())
+            lines.append((job, number(middle["count"]), _spread(measured, "per_s"), cpu))
+    return table(("Job", "Done", "A second (range)", "CPU for each, in ms"), lines)
 
 
 def _others(work: Report) -> str:
@@ -87,19 +88,19 @@ def _others(work: Report) -> str:
         (job, *(_spread(each, name) if name in each["median"] else "" for name in figures))
         for job, each in jobs.items()
     ]
-    return _table(("Job", *(f"`{name}`" for name in figures)), lines)
+    return table(("Job", *(f"`{name}`" for name in figures)), lines)
 
 
 def _spread(measured: Report, figure: str) -> str:
     values = [run[figure] for run in measured["runs"]]
-    middle, least, most = map(_number, (measured["median"][figure], min(values), max(values)))
+    middle, least, most = map(number, (measured["median"][figure], min(values), max(values)))
     return middle if least == most else f"{middle} ({least} to {most})"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     body = [f"| {' | '.join(line)} |" for line in lines]
     return "\n".join([f"| {' | '.join(heads)} |", "|---" * len(heads) + "|", *body]) if body else ""

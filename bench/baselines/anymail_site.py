@@ -59,4 +59,5 @@ def store(event: Any, **_: Any) -> None:
 if __name__ == "__main__":
     with connection.schema_editor() as editor:
         editor.create_model(Event)
-print("ready", flush=True)
+# In one write, so that two workers' lines cannot run together.
+print("ready\n", end="", flush=True)

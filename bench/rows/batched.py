@@ -36,14 +36,15 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         for engine in ENGINES:
             tunings = [Tuning(engine, *each) for each in PROCESSES_AND_BATCH_SIZES]
             tuned.append(await sheet.fastest(tunings, partial(_batched, lab, horizon, small)))
-        # This one is in no ratio. It shows how much the limit on connections decides.
-        unlimited = Tuning("plain", 2, 1000, MANY_CONNECTIONS)
         for _ in range(lab.runs):
             sheet.add(VERIFIER, await verifier(lab, horizon, backlog))
-            for tuning in (*tuned, unlimited):
+            for tuning in tuned:
                 sheet.add(str(tuning), await _batched(lab, horizon, backlog, tuning))
-    theirs = max(sheet.median(str(tuning)) for tuning in tuned)
-    sheet.figures["verify_vs_batched"] = sheet.median(VERIFIER) / theirs
+        theirs = max(sheet.median(str(tuning)) for tuning in tuned)
+        sheet.figures["verify_vs_batched"] = sheet.median(VERIFIER) / theirs
+        # This one is in no ratio. It shows how much the limit on connections decides.
+        unlimited = Tuning("plain", 2, 1000, MANY_CONNECTIONS)
+        sheet.add(str(unlimited), await _batched(lab, horizon, backlog, unlimited))
 
 
 async def _batched(lab: Lab, horizon: Horizon, backlog: Backlog, tuning: Tuning) -> Run:

@@ -25,17 +25,16 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
     ):
         database = stack.endpoints["postgres"].rpartition("/")[2]
         await asyncio.sleep(lab.sized(SETTLE_S))
-        for _ in range(lab.runs):
-            before = await db.fetchval(_TRANSACTIONS, database)
-            meter = lab.meter(**{each.service: each for each in stack.every_replica})
-            await asyncio.sleep(lab.sized(IDLE_S))
-            run = meter.read(1)
-            transactions = await db.fetchval(_TRANSACTIONS, database) - before
-            for name, cpu_ms in run["cpu_ms_each"].items():
-                if name != "driver":
-                    sheet.add(f"Idle {name}", {"cpu_percent": cpu_ms / 10 / run["seconds"]})
-            sheet.add("Idle services", {"transactions_per_s": transactions / run["seconds"]})
-        for arguments in COMMANDS * lab.runs:
+        before = await db.fetchval(_TRANSACTIONS, database)
+        meter = lab.meter(**{each.service: each for each in stack.every_replica})
+        await asyncio.sleep(lab.sized(IDLE_S))
+        run = meter.read(1)
+        transactions = await db.fetchval(_TRANSACTIONS, database) - before
+        for name, cpu_ms in run["cpu_ms_each"].items():
+            if name != "driver":
+                sheet.add(f"Idle {name}", {"cpu_percent": cpu_ms / 10 / run["seconds"]})
+        sheet.add("Idle services", {"transactions_per_s": transactions / run["seconds"]})
+        for arguments in COMMANDS * 3:
             started = time.monotonic()
             result = stack.command(*arguments, TOKEN=stack.endpoints["token"])
             took_ms = 1000 * (time.monotonic() - started)

@@ -20,7 +20,6 @@ VERIFIER, RECEIPTS = "Verifier, restarted on a backlog", "Receipt sender, taking
 
 
 async def measure(lab: Lab, sheet: Sheet) -> None:
-    """It runs once, because it is long and peak memory varies little."""
     async with open_horizon(lab) as horizon:
         [backlog] = await horizon.land([lab.sized(BACKLOG)])
         await _run(lab, sheet, horizon, backlog)

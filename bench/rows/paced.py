@@ -40,15 +40,14 @@ QUOTA = Condition("60 a second on 3,600 requests an hour", 60, quota=QUOTA_PER_H
 
 
 async def measure(lab: Lab, sheet: Sheet) -> None:
-    for _ in range(lab.runs):
-        async with AsyncExitStack() as running:
-            shops = [await _open_shop(lab, running, each) for each in (ONE, MANY, QUOTA)]
-            # All at once, to save time, but with their ledgers closing in turn.
-            offsets = (LEDGER_S * number / len(shops) for number in range(len(shops)))
-            for shop, run in zip(
-                shops, await asyncio.gather(*map(Shop.run, shops, offsets)), strict=True
-            ):
-                sheet.add(shop.condition.name, run)
+    async with AsyncExitStack() as running:
+        shops = [await _open_shop(lab, running, each) for each in (ONE, MANY, QUOTA)]
+        # All at once, to save time, but with their ledgers closing in turn.
+        offsets = (LEDGER_S * number / len(shops) for number in range(len(shops)))
+        for shop, run in zip(
+            shops, await asyncio.gather(*map(Shop.run, shops, offsets)), strict=True
+        ):
+            sheet.add(shop.condition.name, run)
     unlimited = (ONE.name, MANY.name)
     sheet.figures = {
         "requests_per_payment": max(sheet.median(job, "requests_each") for job in unlimited),

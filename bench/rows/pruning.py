@@ -23,22 +23,22 @@ _LEFT = "SELECT detail ->> 'status', count(*) FROM evidence GROUP BY 1"
 
 async def measure(lab: Lab, sheet: Sheet) -> None:
     count = lab.sized(ENTRIES)
-    for _ in range(lab.runs):
-        async with (
-            lab.stack("verifier") as (stack, client),
-            asyncpg.create_pool(
-                client.endpoints["postgres"],
-                min_size=1,
-                server_settings={"search_path": "verifier"},
-            ) as db,
-        ):
-            # The worker looks once a minute, so the rows stay uncommitted until we can wake it.
-            async with db.acquire() as filling, filling.transaction():
-                await filling.execute(_FILL, count)
-                await filling.execute("ANALYZE evidence")
-                await filling.execute("SELECT pg_notify('verifier', $1)", retention.WORKER)
-            meter = lab.meter(verifier=stack.replicas["verifier"][0])
-            await eventually(partial(db.fetchval, _OLDEST), lambda at: at is None, timeout_s=900)
-            run = meter.read(count)
-            require_equal("evidence left", dict(await db.fetch(_LEFT)), {"in_ledger": count})
-            sheet.add("Entries pruned", run)
+    async with (
+        lab.stack("verifier") as (stack, client),
+        asyncpg.create_pool(
+            client.endpoints["postgres"],
+            min_size=1,
+            server_settings={"search_path": "verifier"},
+        ) as db,
+    ):
+        # The worker looks once a minute, so the rows stay uncommitted until we can wake it.
+        async with db.acquire() as filling, filling.transaction():
+            await filling.execute(_FILL, count)
+            await filling.execute("ANALYZE evidence")
+            await filling.execute("SELECT pg_notify('verifier', $1)", retention.WORKER)
+        meter = lab.meter(verifier=stack.replicas["verifier"][0])
+        oldest = partial(db.fetchval, _OLDEST)
+        await eventually(oldest, lambda at: at is None, timeout_s=900, every_s=0.5)
+        run = meter.read(count)
+        require_equal("evidence left", dict(await db.fetch(_LEFT)), {"in_ledger": count})
+        sheet.add("Entries pruned", run)

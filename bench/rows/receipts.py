@@ -54,6 +54,8 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         sheet.add(SENDER, await sender(lab, payments))
         sheet.add(str(best_bare), await bare(lab, payments, best_bare))
         sheet.add(str(best_queue), await task_queue(lab, payments, best_queue))
+        with sheet.noting_failure():
+            sheet.add(f"{SENDER}, 2 replicas", await sender(lab, payments, replicas=2))
     sheet.figures = {
         "receipts_vs_bare_smtp": sheet.median(SENDER) / sheet.median(str(best_bare)),
         "receipts_vs_task_queue": sheet.median(SENDER) / sheet.median(str(best_queue)),

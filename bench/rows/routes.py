@@ -21,12 +21,11 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
     async def route(
         name: str, horizon: Horizon, backlogs: list[Backlog], send: Send = over_kafka, **more: str
     ) -> None:
-        for _ in range(lab.runs):
-            async with lab.stack("verifier", horizon_url=horizon.url, **more) as (stack, client):
-                servers = {"verifier": stack.replicas["verifier"][0], "simulator": horizon.server}
-                for backlog in backlogs:
-                    run = await drain(lab, client, backlog, send=send, **servers)
-                    sheet.add(f"{name}, {len(backlog.payments):,}", run)
+        async with lab.stack("verifier", horizon_url=horizon.url, **more) as (stack, client):
+            servers = {"verifier": stack.replicas["verifier"][0], "simulator": horizon.server}
+            for backlog in backlogs:
+                run = await drain(lab, client, backlog, send=send, **servers)
+                sheet.add(f"{name}, {len(backlog.payments):,}", run)
 
     async with open_horizon(lab) as horizon:
         backlogs = await horizon.land([*map(lab.sized, KAFKA_SIZES + SIZES)])
@@ -47,7 +46,7 @@ async def _cards(lab: Lab, sheet: Sheet) -> None:
     # The default of 20 a second keeps inside Stripe's own limit, and would be all that we measured.
     async with lab.stack("verifier", STRIPE_REQUESTS_PER_SECOND="10000") as (stack, client):
         servers = {"verifier": stack.replicas["verifier"][0], "simulator": stack.servers["stripe"]}
-        for count in [*map(lab.sized, CARDS)] * lab.runs:
+        for count in map(lab.sized, CARDS):
             backlog = Backlog(await _paid(client, WARM_UP, rng), await _paid(client, count, rng))
             sheet.add(f"Kafka and Stripe, {count:,}", await drain(lab, client, backlog, **servers))
 

@@ -1,4 +1,4 @@
-"""How much PostgreSQL's tables and indexes grow for each payment that is confirmed and mailed."""
+"""How much PostgreSQL and Kafka grow for each payment that is confirmed and mailed."""
 
 from collections import Counter
 from functools import partial
@@ -20,6 +20,7 @@ SMALLEST_SHOWN_KB = 0.05
 _SIZES = """
 SELECT schemaname || '.' || relname, pg_total_relation_size(relid) FROM pg_stat_user_tables
 """
+_INDEXES = "SELECT sum(pg_indexes_size(relid))::bigint FROM pg_stat_user_tables"
 _UNPUBLISHED = " + ".join(f"(SELECT count(*) FROM {service}.outbox)" for service in SERVICES)
 
 
@@ -31,7 +32,7 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         asyncpg.create_pool(client.endpoints["postgres"], min_size=1) as db,
     ):
         await mail.add_customers(client)
-        before = await _compacted_sizes(db)
+        before, indexes_before = await _compacted_sizes(db), await db.fetchval(_INDEXES)
         [backlog] = await horizon.land([lab.sized(PAYMENTS)])
         await drain(lab, client, backlog)
         count = len(to_confirm(backlog.warm_up + backlog.payments))
@@ -40,6 +41,11 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         await traffic.count_reaches(partial(db.fetchval, sent), count, "recorded sends")
         await eventually(partial(db.fetchval, f"SELECT {_UNPUBLISHED} = 0"), what="the outboxes")
         grown = await _compacted_sizes(db) - before
+        indexes = await db.fetchval(_INDEXES) - indexes_before
+        segments = lab.kafka.directory.glob(f"data/{client.endpoints['topic_prefix']}*/*.log")
+        topics = sum(segment.stat().st_size for segment in segments)
+    for name, size in (("Indexes", indexes), ("Kafka", topics)):
+        sheet.add(name, {"kb_each": size / count / 1000})
     for table, size in grown.most_common():
         if (kb_each := size / count / 1000) >= SMALLEST_SHOWN_KB:
             sheet.add(f"`{table}`", {"kb_each": kb_each})

@@ -22,30 +22,27 @@ _SETTINGS = {"STRIPE_REQUESTS_PER_SECOND": "10000", "STRIPE_UNCLAIMED_AFTER_S": 
 async def measure(lab: Lab, sheet: Sheet) -> None:
     objects = lab.sized(OBJECTS)
     job = f"Sweeping {objects:,} successes, refunds and disputes"
-    for _ in range(lab.runs):
-        async with (
-            lab.stack("verifier", **_SETTINGS) as (stack, client),
-            asyncpg.create_pool(client.endpoints["postgres"], min_size=1) as db,
-        ):
-            [verifier] = stack.replicas["verifier"]
-            ours = await _confirmed_payments(client, db, round(objects * ADJUSTED_SHARE))
-            await asyncio.to_thread(verifier.stop)
-            unclaimed = objects - 3 * len(ours)
-            await _paid_intents(client, unclaimed)
-            for intent_id in ours:
-                for action in ("refund", "dispute"):
-                    taken = {"action": action, "amount": 100}
-                    await client.call("POST", "stripe", f"/_sim/intents/{intent_id}", json=taken)
-            await db.execute("UPDATE verifier.stripe_sweeps SET due_at = now()")
-            await client.call("DELETE", "stripe", "/_sim/requests")
+    async with (
+        lab.stack("verifier", **_SETTINGS) as (stack, client),
+        asyncpg.create_pool(client.endpoints["postgres"], min_size=1) as db,
+    ):
+        [verifier] = stack.replicas["verifier"]
+        ours = await _confirmed_payments(client, db, round(objects * ADJUSTED_SHARE))
+        await asyncio.to_thread(verifier.stop)
+        unclaimed = objects - 3 * len(ours)
+        await _paid_intents(client, unclaimed)
+        for intent_id in ours:
+            for action in ("refund", "dispute"):
+                taken = {"action": action, "amount": 100}
+                await client.call("POST", "stripe", f"/_sim/intents/{intent_id}", json=taken)
+        await db.execute("UPDATE verifier.stripe_sweeps SET due_at = now()")
+        await client.call("DELETE", "stripe", "/_sim/requests")
 
-            await asyncio.to_thread(verifier.start)
-            run = await with_peak_memory(verifier, _all_found(db, unclaimed, 2 * len(ours)))
-            requests = await client.get("stripe", "/_sim/requests")
-            pages = requests["by_route"]["GET /v1/events"]
-            sheet.add(
-                job, run | {"list_requests": pages, "other_requests": requests["total"] - pages}
-            )
+        await asyncio.to_thread(verifier.start)
+        run = await with_peak_memory(verifier, _all_found(db, unclaimed, 2 * len(ours)))
+        requests = await client.get("stripe", "/_sim/requests")
+        pages = requests["by_route"]["GET /v1/events"]
+        sheet.add(job, run | {"list_requests": pages, "other_requests": requests["total"] - pages})
     sheet.figures["sweep_rss_mb"] = sheet.median(job, "rss_mb")
 
 

@@ -1,4 +1,4 @@
-"""The same backlog through the verifier, by Kafka and by HTTP, and through DBOS."""
+"""A backlog through the verifier, by Kafka, by HTTP and with two replicas, and through DBOS."""
 
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,10 @@ from counterfoil_sandbox.client import Client
 
 PAYMENTS = 10_000
 TUNING_PAYMENTS = 1_000
+# DBOS is at its steady rate within a second, and all 10,000 would take it over half a minute.
+DBOS_PAYMENTS = 3_000
 VERIFIER, BY_HTTP = "Verifier", "Verifier, with payments posted by HTTP"
+TWO_REPLICAS = "Verifier, 2 replicas"
 WATCHING = "Verifier, also watching the shop's account"
 
 
@@ -42,16 +45,18 @@ TUNINGS = (
 
 async def measure(lab: Lab, sheet: Sheet) -> None:
     async with open_horizon(lab) as horizon:
-        small, backlog = await horizon.land([lab.sized(TUNING_PAYMENTS), lab.sized(PAYMENTS)])
+        sizes = TUNING_PAYMENTS, DBOS_PAYMENTS, PAYMENTS
+        small, theirs, backlog = await horizon.land([*map(lab.sized, sizes)])
         best = await sheet.fastest(TUNINGS, partial(dbos, lab, horizon, small))
         for _ in range(lab.runs):
             sheet.add(VERIFIER, await verifier(lab, horizon, backlog))
-            sheet.add(str(best), await dbos(lab, horizon, backlog, best))
+            sheet.add(str(best), await dbos(lab, horizon, theirs, best))
             sheet.add(BY_HTTP, await verifier(lab, horizon, backlog, send=over_http))
-    for _ in range(lab.runs):
-        sheet.add(WATCHING, await _watching(lab))
+            with sheet.noting_failure():
+                sheet.add(TWO_REPLICAS, await verifier(lab, horizon, backlog, replicas=2))
     sheet.figures["verify_vs_dbos"] = sheet.median(VERIFIER) / sheet.median(str(best))
     sheet.figures["http_vs_kafka"] = sheet.median(BY_HTTP) / sheet.median(VERIFIER)
+    sheet.add(WATCHING, await _watching(lab))
 
 
 async def verifier(
