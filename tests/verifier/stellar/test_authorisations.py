@@ -16,14 +16,15 @@ Kind = xdr.SorobanCredentialsType
 LEG = Leg(keypair("shop").public_key, "5", USDC)
 
 
-async def test_a_failed_call_could_pay_until_its_authorisation_expires(world):
+async def test_a_failed_call_may_have_paid_however_long_ago_its_authorisation_expired(world):
     too_much, ledger = Leg(world.shop, "99999999", USDC), world.network.latest.sequence + 1
     cases = {
         "bound": ({}, FAILED),
         "direct": ({"authorised_until": ledger + 100}, POSSIBLY_PAID),
         "forwarded": ({"authorised_until": ledger + 100, "forwarded": True}, POSSIBLY_PAID),
         "last-ledger": ({"authorised_until": ledger, "forwarded": True}, POSSIBLY_PAID),
-        "expired": ({"authorised_until": ledger - 1}, FAILED),
+        "expired": ({"authorised_until": ledger - 1}, POSSIBLY_PAID),
+        "never-signed": ({"authorised_until": 0}, FAILED),
     }
     envelopes = {n: world.buyer.contract_transfer(too_much, **how) for n, (how, _) in cases.items()}
     world.network.land(*(envelope.xdr for envelope in envelopes.values()))
@@ -37,11 +38,11 @@ async def test_a_failed_call_could_pay_until_its_authorisation_expires(world):
     assert f"up to ledger {ledger + 100}" in verdict["explanation"]
 
 
-async def test_a_call_that_never_landed_could_pay_until_its_authorisation_expires(world):
+async def test_a_call_that_never_landed_may_have_paid_before_it_was_reported(world):
     leg, now = Leg(world.shop, "5", USDC), world.network.latest.sequence
-    cases = {"bound": (None, EXPIRED), "live": (now + 99, POSSIBLY_PAID), "expired": (now, EXPIRED)}
-    # A relayer could have used this one, although it has expired by the time of the proof.
-    cases["expired-since"] = (now + 1, POSSIBLY_PAID)
+    cases = {"bound": (None, EXPIRED), "live": (now + 99, POSSIBLY_PAID)}
+    cases["expired-before"] = (now + 1, POSSIBLY_PAID)
+    await world.run(30)
     for name, (until, _) in cases.items():
         envelope = world.buyer.contract_transfer(leg, authorised_until=until, valid_seconds=3)
         await world.send(envelope.message(name))
@@ -59,7 +60,7 @@ def expiry(change, asset=USDC):
     expected = {"expected": [LEG._replace(asset=asset)._asdict()]}
     terms = StellarPayment(**envelope.message("pay", stellar=expected)["stellar"])
     transaction = read_envelope(parsed.to_xdr(), PASSPHRASE).transaction
-    return usable_authorisation_expiry(terms, transaction, 50, PASSPHRASE)
+    return usable_authorisation_expiry(terms, transaction, PASSPHRASE)
 
 
 @pytest.mark.parametrize("kind", [kind for kind in Kind if kind.value])

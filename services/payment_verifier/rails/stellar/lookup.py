@@ -153,8 +153,7 @@ class Lookup:
         if terms.envelope_xdr is None:
             return None
         transaction = read_envelope(terms.envelope_xdr, passphrase).transaction
-        submitted_at = message.submitted_at.timestamp()
-        return FailureProofs(terms, transaction, passphrase, submitted_at) if transaction else None
+        return FailureProofs(terms, transaction, passphrase) if transaction else None
 
     async def _look_up(self, tx_hash: str, source: Source) -> Landed | None:
         record = await source.look_up(tx_hash)

@@ -6,9 +6,12 @@ from payment_verifier.rails.stellar.rules.envelope import Transaction
 
 
 def usable_authorisation_expiry(
-    terms: StellarPayment, transaction: Transaction, ledger: int, passphrase: str
+    terms: StellarPayment, transaction: Transaction, passphrase: str
 ) -> int | None:
-    """The last ledger in which a portable authorisation could pay, if that is not before `ledger`.
+    """The last ledger in which a portable authorisation could pay, or None if none ever could.
+
+    One that has expired still counts, because a relayer may have used it in any earlier ledger.
+    Nothing says when it was signed, and the ledger need not keep its nonce after it expires.
 
     An authorisation need not name the destination, since a forwarding contract can choose it. It
     need not even name the asset if the contract spends an allowance, but then the footprint does.
@@ -23,11 +26,12 @@ def usable_authorisation_expiry(
         for contract_id in filter(None, contract_ids)
         if contract_id in authorisation.allowed_calls or contract_id in call.footprint
     ]
-    return max((expiry for expiry in expiries if expiry >= ledger), default=None)
+    # An entry that was prepared but never signed has an expiry of 0.
+    return max(expiries, default=0) or None
 
 
 def authorisation_warning(expiry_ledger: int) -> str:
     return (
-        "Another transaction can carry its contract authorisation, and so pay, "
-        f"up to ledger {expiry_ledger}."
+        "Another transaction may have carried its contract authorisation, and so paid. "
+        f"That is possible in any ledger up to ledger {expiry_ledger}."
     )

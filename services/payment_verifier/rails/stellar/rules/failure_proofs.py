@@ -3,7 +3,6 @@
 Each returns its verdict with the facts that it rests on, so that a person can check it again.
 """
 
-from math import ceil, inf
 from typing import NamedTuple
 
 from stellar_sdk import xdr
@@ -39,7 +38,6 @@ _USES_THE_SEQUENCE = frozenset(
 )
 # Ledger 1 is the genesis ledger, which holds no transactions.
 FIRST_LEDGER = 2
-_LEDGER_S = 5
 
 
 class LedgerClose(NamedTuple):
@@ -69,13 +67,11 @@ class FailureProofs(NamedTuple):
     terms: StellarPayment
     transaction: Transaction
     passphrase: str
-    submitted_at: float = inf
-    """When the checkout says that it was signed, as Unix time."""
 
     def invalid_envelope(self) -> Proof | None:
         if (problem := defect(self.transaction)) is None:
             return None
-        verdict = self._failed(Reason.INVALID, f"No ledger can take it: {problem}.", FIRST_LEDGER)
+        verdict = self._failed(Reason.INVALID, f"No ledger can take it: {problem}.")
         return Proof("invalid_envelope", verdict, {"defect": problem})
 
     def unused_sequence(self, account: Account, close: LedgerClose | None) -> Proof | None:
@@ -97,8 +93,7 @@ class FailureProofs(NamedTuple):
             "read_at_ledger": ledger,
             **(close._asdict() if close else {}),
         }
-        since = self._first_ledger_at_risk(close) if close else ledger
-        return Proof("unused_sequence", self._failed(Reason.EXPIRED, explanation, since), facts)
+        return Proof("unused_sequence", self._failed(Reason.EXPIRED, explanation), facts)
 
     def competing_transaction(self, competitor: Landed) -> Proof | None:
         """Another transaction used the sequence number. `competitor` has another inner hash."""
@@ -115,8 +110,7 @@ class FailureProofs(NamedTuple):
         elif result.successful and destinations & self._recipients(other, competitor):
             verdict = _possibly_paid(f"{took}, and sent money to an expected destination.")
         else:
-            since = self._first_ledger_at_risk(LedgerClose(ledger, competitor.record.closed_at))
-            verdict = self._failed(Reason.SUPERSEDED, f"{took}.", since)
+            verdict = self._failed(Reason.SUPERSEDED, f"{took}.")
         return Proof(
             "rival_found", verdict, {**self._facts(), "rival_hash": tx_hash, "ledger": ledger}
         )
@@ -138,7 +132,7 @@ class FailureProofs(NamedTuple):
             return None
         absent = f"Ledgers {oldest.ledger} to {latest.ledger} cover its bounds and do not hold it"
         if competitor_ruled_out:
-            verdict = self._failed(Reason.EXPIRED, f"{absent}.", self._first_ledger_at_risk(latest))
+            verdict = self._failed(Reason.EXPIRED, f"{absent}.")
         else:
             verdict = _possibly_paid(f"{absent}, but something unknown took its sequence number.")
         facts = {**self._facts(), "oldest": oldest._asdict(), "latest": latest._asdict()}
@@ -161,19 +155,9 @@ class FailureProofs(NamedTuple):
             ]
         return set(map(base_account, recipients))
 
-    def _first_ledger_at_risk(self, proven_in: LedgerClose) -> int:
-        """About the first ledger after submission.
-
-        A relayer may have used the transaction's authorisation in any ledger since, and may be the
-        very reason that the transaction never landed.
-        """
-        waited_s = max(proven_in.closed_at - self.submitted_at, _LEDGER_S)
-        return proven_in.ledger + 1 - ceil(waited_s / _LEDGER_S)
-
-    def _failed(self, reason: Reason, explanation: str, ledger: int) -> Verdict:
-        """The verdict on a dead transaction, whose authorisation matters from `ledger` on."""
-        expiry = usable_authorisation_expiry(self.terms, self.transaction, ledger, self.passphrase)
-        if expiry:
+    def _failed(self, reason: Reason, explanation: str) -> Verdict:
+        """The verdict on a dead transaction, whose authorisation may have paid without it."""
+        if expiry := usable_authorisation_expiry(self.terms, self.transaction, self.passphrase):
             return _possibly_paid(f"{explanation} {authorisation_warning(expiry)}")
         return Verdict(PaymentState.DEFINITIVELY_FAILED, reason, explanation=explanation)
 

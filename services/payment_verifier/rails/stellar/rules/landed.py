@@ -162,7 +162,7 @@ def _failure(terms: StellarPayment, landed: Landed, result: Result) -> Verdict:
     # A call fails if another transaction has used its authorisation first. If it fails for any
     # other cause, the authorisation is now public and still unused.
     if transaction and (
-        expiry := usable_authorisation_expiry(terms, transaction, ledger, landed.passphrase)
+        expiry := usable_authorisation_expiry(terms, transaction, landed.passphrase)
     ):
         state, reason = PaymentState.NEEDS_REVIEW, Reason.POSSIBLY_PAID_ELSEWHERE
         explanation = f"It failed in ledger {ledger}. {authorisation_warning(expiry)}"
