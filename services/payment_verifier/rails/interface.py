@@ -174,8 +174,8 @@ class Accounts(Protocol):
     async def awaited_balances(self, account: WatchedAccount) -> list[ClaimableBalance]:
         """The unclaimed balances that a request is waiting for. Most others are spam."""
 
-    async def awaits_own_asset(self, account: WatchedAccount) -> bool:
-        """Whether an open request asks for the account to be paid in an asset that it issues."""
+    async def awaited_assets(self, account: WatchedAccount) -> dict[str, tuple[datetime, datetime]]:
+        """By asset, the first `submitted_at` and last `pay_by` of the account's open requests."""
 
     async def moved(self, account: WatchedAccount, after: datetime, until: datetime) -> Moved:
         """Adds up the stored credits and entries that closed after one time and up to another."""

@@ -78,9 +78,10 @@ class StoredAccounts:
         rows = await self.store.db.fetch(sql.accounts.AWAITED_BALANCES, *key)
         return [ClaimableBalance(*row) for row in rows]
 
-    async def awaits_own_asset(self, account: WatchedAccount) -> bool:
+    async def awaited_assets(self, account: WatchedAccount) -> dict[str, tuple[datetime, datetime]]:
         key = account.network, account.account
-        return bool(await self.store.db.fetchval(sql.requests.OPEN_TO_ISSUER, *key))
+        rows = await self.store.db.fetch(sql.requests.AWAITED_ASSETS, *key)
+        return {asset: (since, until) for asset, since, until in rows}
 
     async def commit(self, account: WatchedAccount, stretch: Stretch) -> WatchedAccount | None:
         key = account.network, account.account

@@ -1,11 +1,14 @@
 """Payment requests, paid on the simulated network and found by watching their destination."""
 
 from datetime import UTC, datetime
+from math import inf
 
 import pytest
 
 from counterfoil_sandbox.simulators.faults import Fault
 from counterfoil_sandbox.simulators.stellar import USDC, Leg
+from payment_verifier.rails.stellar.rules.watch_cursor import Cursor
+from tests.verifier.stellar.books import watching
 from tests.verifier.stellar.world import CONFIRMED
 
 
@@ -45,9 +48,15 @@ async def test_a_request_lapses_only_when_a_source_has_shown_a_ledger_past_its_e
     assert await state_after(world, 15) == ("closed", "lapsed")
 
 
-@pytest.mark.parametrize("kind", ["horizon"])
+async def show_classic_events(world):
+    """Until RPC has shown a fee event, every transaction is read and no event is relied on."""
+    world.sim.crowd.strangers_per_ledger = 1
+    await world.run(10)
+
+
 @pytest.mark.parametrize(("claimant", "state"), [("shop", "confirmed"), ("buyer", "closed")])
 async def test_a_request_waits_for_its_claimable_balance(world, claimant, state):
+    await show_classic_events(world)
     await ask(world, for_s=20)
     await world.run(5)
     leg = Leg(world.shop, "10", USDC)
@@ -56,6 +65,26 @@ async def test_a_request_waits_for_its_claimable_balance(world, claimant, state)
     assert (await state_after(world, 40))[0] == "awaiting_provider"
     world.network.land(world.sim.wallet(claimant).claim(made).xdr)
     assert (await state_after(world, 75))[0] == state
+
+
+@pytest.mark.parametrize("kind", ["rpc"])
+@pytest.mark.parametrize(
+    ("payer", "claimed"), [("buyer", False), ("issuer", False), ("buyer", True)]
+)
+async def test_a_claimable_balance_made_before_the_message_is_found(stopped, payer, claimed):
+    world, leg = stopped, Leg(stopped.shop, "10", USDC)
+    await show_classic_events(world)
+    books = await watching(world)
+    made = world.sim.wallet(payer).claimable_balance(leg, memo="order-1")
+    stranger = leg._replace(destination=world.sim.wallet("stranger").address)
+    world.network.land(made.xdr, world.sim.wallet("other").claimable_balance(stranger).xdr)
+    if claimed:
+        world.network.land(world.sim.wallet("shop").claim(made).xdr)
+    await world.run(15)
+    await ask(world, since_s_ago=20, for_s=10)
+    assert (await state_after(world, 30))[0] == ("confirmed" if claimed else "awaiting_provider")
+    assert await world.db.fetchval("SELECT count(*) FROM claimable_balances") == 1
+    assert await books.gaps() == []
 
 
 @pytest.mark.parametrize("kind", ["horizon"])
@@ -102,3 +131,10 @@ async def test_new_money_does_not_wait_for_a_long_earlier_history(world):
     assert await world.db.fetchval(count) < 451
     await world.run(5)
     assert await world.db.fetchval(count) == 451
+
+
+def test_only_the_part_of_a_period_that_was_not_searched_is_read_again():
+    cursor = Cursor(0, 2, 0, 0, 0, claimable={USDC: [100, 200]})
+    wanted = {(120, 180): inf, (90, 180): 90, (120, 300): 200, (250, 300): 250}
+    assert {period: cursor.unsearched_from({USDC: period}) for period in wanted} == wanted
+    assert cursor.unsearched_from({"native": [120, 180]}) == 120

@@ -55,8 +55,11 @@ SELECT $1, $2, *, clock() FROM unnest(
 ON CONFLICT (credit_id) DO UPDATE SET
     (account, ledger, closed_at, memo_type, memo, reference, balance_id, sent_at, due_at) = (
         excluded.account, excluded.ledger, excluded.closed_at, excluded.memo_type, excluded.memo,
-        excluded.reference, excluded.balance_id, excluded.sent_at, excluded.due_at)
+        excluded.reference, excluded.balance_id, excluded.sent_at, excluded.due_at),
+    payer = coalesce(credits.payer, excluded.payer)
 WHERE credits.account IS NULL
+   -- A claim may have been read before the transaction that made its claimable balance.
+   OR credits.sent_at IS NULL AND excluded.sent_at IS NOT NULL AND credits.payment_id IS NULL
 """
 
 ADD_ENTRIES = """

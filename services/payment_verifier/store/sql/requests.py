@@ -31,11 +31,12 @@ WHERE r.reference = ANY($1::text[]) AND r.{_IS_OPEN}
 
 PAID_AMONG = f"SELECT id FROM unnest($1::text[]) AS id WHERE {_HAS_CREDITS.format('id')}"
 
-OPEN_TO_ISSUER = """
-SELECT true FROM requests
-WHERE state = 'awaiting_customer' AND network = $1 AND account = $2
-  AND split_part(asset, ':', 2) = account
-LIMIT 1
+# The condition on `overdue_at` lets an index find the few that await a claim.
+AWAITED_ASSETS = """
+SELECT asset, min(opens_at), max(pay_by) FROM requests
+WHERE network = $1 AND account = $2
+  AND (state = 'awaiting_customer' OR state = 'awaiting_provider' AND overdue_at IS NOT NULL)
+GROUP BY asset
 """
 
 QUEUE = """

@@ -4,8 +4,10 @@ A position is a transaction's paging token (SEP-35), or the last possible token 
 the same on Horizon and RPC, so either can go on from where the other stopped.
 """
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from math import inf
 from typing import NamedTuple, Self
 
 import orjson
@@ -15,6 +17,9 @@ from payment_verifier.domain.accounts import Gap, Moved
 from payment_verifier.rails.stellar.rules.failure_proofs import FIRST_LEDGER, LedgerClose
 from payment_verifier.rails.stellar.rules.landed import instant
 
+Periods = Mapping[str, list[int]]
+"""By asset, the first and last close time of a period."""
+
 
 def end_of(ledger: int) -> int:
     return ((ledger + 1) << 32) - 1
@@ -22,6 +27,11 @@ def end_of(ledger: int) -> int:
 
 def last_whole_ledger(position: int) -> int:
     return ((position + 1) >> 32) - 1
+
+
+def _last_ledger_before(closed_at: int, latest: LedgerClose) -> int:
+    """Close times are whole seconds and always rise, so this ledger surely closed earlier."""
+    return max(latest.ledger - max(latest.closed_at - closed_at + 1, 0), FIRST_LEDGER - 1)
 
 
 class AccountState(NamedTuple):
@@ -72,12 +82,13 @@ class Cursor:
     """While earlier history is being read, how far the ledgers after `begun_in` have been read."""
     has_unreadable: bool = False
     """A transaction since the checkpoint could not be read, so the balances may not agree."""
+    claimable: Periods = field(default_factory=dict)
+    """The history up to `position` was searched for claimable balances made in these periods."""
 
     @classmethod
     def start(cls, wanted_from: datetime, latest: LedgerClose) -> Self:
         since = min(int(wanted_from.timestamp()), latest.closed_at + 1)
-        # Close times are whole seconds and always rise, so no earlier ledger can be wanted.
-        before = max(latest.ledger - (latest.closed_at - since) - 1, FIRST_LEDGER - 1)
+        before = _last_ledger_before(since, latest)
         resume_at = end_of(latest.ledger) if before < latest.ledger else None
         return cls(since, latest.ledger, end_of(before), before, since - 1, resume_at=resume_at)
 
@@ -102,6 +113,22 @@ class Cursor:
             passed_at=min(earlier.passed_at, self.passed_at),
             resume_at=max(self.position, self.resume_at or 0),
         )
+
+    def unsearched_from(self, wanted: Periods) -> float:
+        """The earliest wanted time that is outside the periods of `claimable`, or infinity."""
+        earliest = inf
+        for asset, (since, until) in wanted.items():
+            searched = self.claimable.get(asset)
+            if searched is None or since < searched[0]:
+                earliest = min(earliest, since)
+            elif until > searched[1]:
+                earliest = min(earliest, max(since, searched[1]))
+        return earliest
+
+    def read_again_from(self, closed_at: int, latest: LedgerClose) -> "Cursor":
+        start = end_of(_last_ledger_before(closed_at, latest))
+        resume_at = self.resume_at and min(self.resume_at, max(start, end_of(self.begun_in)))
+        return replace(self, position=min(self.position, start), resume_at=resume_at)
 
     def advanced(self, position: int, last_closed_at: int | None = None) -> "Cursor":
         position, resume_at = max(position, self.position), self.resume_at

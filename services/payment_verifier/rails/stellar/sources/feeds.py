@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from payment_verifier.rails.stellar.rules.account_history import Change, may_concern
 from payment_verifier.rails.stellar.rules.landed import Record
-from payment_verifier.rails.stellar.rules.watch_cursor import AccountState
+from payment_verifier.rails.stellar.rules.watch_cursor import AccountState, Periods
 
 # Behind a balancer, a question that one node is too far behind to answer may reach another next.
 NODES_TRIED = 3
@@ -40,10 +40,16 @@ class Feeds(ABC):
 
     lists_whole_transactions: bool
     """Whether one request gives a G account's transactions, and not only their hashes."""
+    lists_claimable_balances: bool
+    """Whether `after` lists the claimable balances made for the account without being told to."""
 
     @abstractmethod
-    async def after(self, account: str, position: int, since: int = 0) -> FeedPage | None:
+    async def after(
+        self, account: str, position: int, since: int = 0, claimable: Periods | None = None
+    ) -> FeedPage | None:
         """The account's next transactions. Those that closed before `since` may be left out.
+
+        So may those that only make a claimable balance for it, unless `claimable` covers them.
 
         None means that the position is outside the server's history. Horizon never says so, but
         silently starts at its oldest ledger.

@@ -6,7 +6,7 @@ from typing import Any
 from payment_verifier.rails.stellar.rules.account_history import Change
 from payment_verifier.rails.stellar.rules.addresses import NATIVE, issuer
 from payment_verifier.rails.stellar.rules.landed import Record
-from payment_verifier.rails.stellar.rules.watch_cursor import AccountState, end_of
+from payment_verifier.rails.stellar.rules.watch_cursor import AccountState, Periods, end_of
 from payment_verifier.rails.stellar.sources.feeds import FeedPage, Feeds, Listed
 from payment_verifier.rails.stellar.sources.horizon_records import asset_in, record_in, stroops_in
 from payment_verifier.rails.stellar.sources.interface import PAGE_SIZE, Source, ledger_number
@@ -23,7 +23,7 @@ _POOL_EFFECTS = {
 
 
 class HorizonFeeds(Feeds):
-    lists_whole_transactions = True
+    lists_whole_transactions = lists_claimable_balances = True
 
     def __init__(
         self,
@@ -33,7 +33,9 @@ class HorizonFeeds(Feeds):
     ) -> None:
         self._source, self._get, self._get_account = source, get, get_account
 
-    async def after(self, account: str, position: int, since: int = 0) -> FeedPage:
+    async def after(
+        self, account: str, position: int, since: int = 0, claimable: Periods | None = None
+    ) -> FeedPage:
         # Horizon has no feed for a contract, so for one we read the whole network's.
         is_contract = account.startswith("C")
         path = "/transactions" if is_contract else f"/accounts/{account}/transactions"

@@ -2,8 +2,12 @@
 
 Events (CAP-67) only tell us which transactions to fetch. They leave out the memo's type and cannot
 tell a payment from a trade, so the transaction itself is what we judge.
+
+The event of a new claimable balance names the balance and not its claimants. So while a request is
+open we list every transfer of its asset, and fetch each transaction that made a balance.
 """
 
+from base64 import b64decode
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from itertools import groupby
@@ -20,6 +24,7 @@ from payment_verifier.rails.stellar.rules.envelope import XDR_ERRORS
 from payment_verifier.rails.stellar.rules.landed import Record
 from payment_verifier.rails.stellar.rules.watch_cursor import (
     AccountState,
+    Periods,
     end_of,
     last_whole_ledger,
 )
@@ -43,11 +48,18 @@ _LOOKUPS_A_PAGE = 50
 # A page of the whole network's transactions is cheaper than this many lookups in one ledger.
 _LOOKUPS_A_LEDGER = 10
 _MOST_KEYS = 200
+_CONTRACTS_A_FILTER = 5
 _MOST_CLAIM_PAGES = 20
 _TRUST_EVENTS_S, _ASK_AGAIN_S = 3600.0, 60.0
 _TRANSFER, _MINT, _BURN, _CLAWBACK, _FEE = (
     scval.to_symbol(name).to_xdr() for name in ("transfer", "mint", "burn", "clawback", "fee")
 )
+_A_CLAIMABLE_BALANCE = (
+    xdr.SCValType.SCV_ADDRESS.to_xdr_bytes()
+    + xdr.SCAddressType.SC_ADDRESS_TYPE_CLAIMABLE_BALANCE.to_xdr_bytes()
+)
+
+Json = Mapping[str, Any]
 
 
 class Call(Protocol):
@@ -71,7 +83,7 @@ class _Events(NamedTuple):
 
 
 class RpcFeeds(Feeds):
-    lists_whole_transactions = False
+    lists_whole_transactions = lists_claimable_balances = False
 
     def __init__(self, source: Source, call: Call) -> None:
         self._source, self._call = source, call
@@ -80,13 +92,25 @@ class RpcFeeds(Feeds):
         # Kept until their page is whole, so that running out of budget halfway wastes nothing.
         self._fetched: dict[str, Record] = {}
 
-    async def after(self, account: str, position: int, since: int = 0) -> FeedPage | None:
+    async def after(
+        self, account: str, position: int, since: int = 0, claimable: Periods | None = None
+    ) -> FeedPage | None:
         passed = last_whole_ledger(position)
-        if position != end_of(passed) or not await self._has_classic_events(passed):
+        known = self._source.known_close_by(passed)
+        assets = [
+            asset
+            for asset, (_, until) in (claimable or {}).items()
+            if known is None or known.closed_at < until
+        ]
+        by_events = position == end_of(passed) and len(assets) <= _CONTRACTS_A_FILTER
+        if not (by_events and await self._has_classic_events(passed)):
             return await self.scan(account, position)
         who = scval.to_address(account).to_xdr()
         topics = [[_TRANSFER, "*", who, "*"], ["*", who, "*", "*"], ["*", who, "*"], [_FEE, who]]
-        if (events := await self._events_around(passed, topics)) is None:
+        filters = [self._filter(topics)]
+        if assets:
+            filters.append(self._filter([[_TRANSFER, "*", "*", "*"], [_MINT, "*", "*"]], assets))
+        if (events := await self._events_around(passed, filters, party=who)) is None:
             return None
         wanted = [e for e in events.genuine if e.ledger > passed and e.closed_at >= since]
         through, listed = max(events.through, passed), list[Listed]()
@@ -101,10 +125,10 @@ class RpcFeeds(Feeds):
             for tx_hash in sorted(positions, key=positions.__getitem__):
                 listed.append(Listed(positions[tx_hash], await self._fetch(tx_hash)))
         if through == passed < events.latest:
-            return await self.scan(account, position)  # Imitations have filled the page.
+            return await self.scan(account, position)  # Others' events have filled the page.
         for _, record in listed:
             self._fetched.pop(record.fee_bump_hash or record.tx_hash, None)
-        return FeedPage(listed, end_of(through), more=through < events.latest)
+        return FeedPage(listed, end_of(through), more=through < events.latest).only_of(account)
 
     async def omitted(self, account: str, position: int) -> FeedPage | None:
         return await self.scan(account, position)
@@ -164,7 +188,7 @@ class RpcFeeds(Feeds):
         topics = [[_TRANSFER, who, "*", "*"], [_BURN, who, "*"], [_CLAWBACK, who, "*"]]
         ledger = max(made_in, (await self._source.oldest() or (0,))[0])
         for _ in range(_MOST_CLAIM_PAGES):
-            if (events := await self._events(ledger, topics)) is None:
+            if (events := await self._events(ledger, [self._filter(topics)])) is None:
                 break
             if events.genuine:
                 return await self._source.look_up(events.genuine[0].tx_hash)
@@ -181,35 +205,43 @@ class RpcFeeds(Feeds):
         """
         now = self._source.endpoint.clock()
         if now >= self._ask_again_at or ledger < self._asked_about:
-            events = await self._events_around(ledger, [[_FEE, "*"]], limit=1, only=NATIVE)
+            events = await self._events_around(
+                ledger, [self._filter([[_FEE, "*"]], [NATIVE])], limit=1
+            )
             self._asked_about = ledger
             found = events.genuine if events else []
             self._classic_events_from = found[0].ledger - 1 if found else inf
             self._ask_again_at = now + (_TRUST_EVENTS_S if found else _ASK_AGAIN_S)
         return ledger >= self._classic_events_from
 
+    def _filter(self, topics: Sequence[Sequence[str]], assets: Sequence[str] = ()) -> Json:
+        contracts = list(filter(None, map(self._contract_of, assets)))
+        return {"type": "contract", "topics": topics} | (
+            {"contractIds": contracts} if contracts else {}
+        )
+
     async def _events_around(
-        self, passed: int, topics: Sequence[Sequence[str]], **options: Any
+        self, passed: int, filters: Sequence[Json], **options: Any
     ) -> _Events | None:
         """Starting at a ledger that the server has yet to see is an error.
 
         So we start at the last one that we have read, unless the server has just pruned that.
         """
-        events = await self._events(passed, topics, **options)
-        return events or await self._events(passed + 1, topics, **options)
+        events = await self._events(passed, filters, **options)
+        return events or await self._events(passed + 1, filters, **options)
 
     async def _events(
         self,
         start: int,
-        topics: Sequence[Sequence[str]],
+        filters: Sequence[Json],
         limit: int = _EVENTS_A_PAGE,
-        only: str | None = None,
+        party: str | None = None,
     ) -> _Events | None:
-        """None if the server does not have the ledger `start`."""
-        wanted: dict[str, Any] = {"type": "contract", "topics": topics}
-        if only:
-            wanted["contractIds"] = [self._contract_of(only)]
-        params = {"startLedger": start, "filters": [wanted], "pagination": {"limit": limit}}
+        """None if the server does not have the ledger `start`.
+
+        With `party`, it keeps only the events that name it or that make a claimable balance.
+        """
+        params = {"startLedger": start, "filters": filters, "pagination": {"limit": limit}}
         result = await self._call("getEvents", params, expected_errors=OUT_OF_RANGE)
         with self._source.reading("getEvents"):
             if not result:
@@ -218,6 +250,10 @@ class RpcFeeds(Feeds):
             # The cursor is the last event of a full page, or else the end of what was searched.
             reached = int(result["cursor"].partition("-")[0]) >> 32
             through = min(reached - (len(listed) >= limit), latest)
+            if party and listed:
+                last = _event(listed[-1])
+                self._source.note_close(last.ledger, last.closed_at)
+                listed = [e for e in listed if party in e["topic"] or _makes_a_balance(e)]
             return _Events([_event(e) for e in listed if self._is_genuine(e)], through, latest)
 
     def _is_genuine(self, event: Mapping[str, Any]) -> bool:
@@ -250,6 +286,11 @@ class RpcFeeds(Feeds):
 def _listed(body: Mapping[str, Any]) -> Listed:
     record = record_in(body, body["txHash"])
     return Listed(position(record.ledger, int(body["applicationOrder"])), record)
+
+
+def _makes_a_balance(event: Mapping[str, Any]) -> bool:
+    """In a transfer and in a mint, the recipient comes just before the asset."""
+    return b64decode(event["topic"][-2]).startswith(_A_CLAIMABLE_BALANCE)
 
 
 def _event(body: Mapping[str, Any]) -> _Event:

@@ -34,6 +34,8 @@ from payment_verifier.rails.stellar.workers.page_reader import PageReader
 # After a pause this long, a source may have pruned what we still need.
 _LONG_PAUSE_S = 120.0
 _BALANCES_A_CHECKPOINT = 5
+# A ledger's close time may be this far ahead of our clock.
+_CLOCKS_APART_S = 60
 
 
 class _Overtaken(Exception):
@@ -91,6 +93,7 @@ class AccountReader:
         wants_earlier = not account.cursor or account.wanted_from < instant(self._cursor.since)
         if (wants_earlier or not goes_on) and not await self._place_cursor(source):
             return None
+        await self._cover_claimable_balances(source)
         self._read_by = source, self._clock()
         if self.wants_checkpoint and self._attempt is None:
             self._attempt = await CheckpointAttempt.begin(
@@ -105,7 +108,7 @@ class AccountReader:
                 # The source is lagging or was reset, and `_place_cursor` will tell which.
                 self._read_by, self._doubted = None, source
 
-        page = await source.feeds.after(account.account, self._cursor.position, self._cursor.since)
+        page = await self._page_after(source, self._cursor.position)
         if page is None:
             self._read_by = None
             return None if not goes_on else True
@@ -121,13 +124,29 @@ class AccountReader:
             return await self._take_checkpoint_step(source, attempt) or page.more
         return page.more
 
+    async def _page_after(self, source: Source, position: int) -> FeedPage | None:
+        account, cursor = self._account.account, self._cursor
+        return await source.feeds.after(account, position, cursor.since, cursor.claimable)
+
+    async def _cover_claimable_balances(self, source: Source) -> None:
+        """Has RPC look for those of the open requests, also in ledgers that it has already read."""
+        if all(each.feeds.lists_claimable_balances for each in self._network.sources):
+            return
+        awaited = await self._accounts.awaited_assets(self._account)
+        wanted = {asset: [int(t.timestamp()) for t in period] for asset, period in awaited.items()}
+        cursor = self._cursor
+        since = cursor.unsearched_from(wanted)
+        if since <= self._account.now.timestamp() + _CLOCKS_APART_S:
+            cursor = cursor.read_again_from(int(since), await source.latest())
+        await self._commit(replace(cursor, claimable=wanted))
+
     async def _keep_up_with_new_ledgers(self, source: Source) -> None:
         """Reading earlier history can take hours, and today's payments must not wait for that."""
         cursor, now = self._cursor, self._clock()
         if cursor.resume_at is None or now < self._new_ledgers_due_at:
             return
         self._new_ledgers_due_at = now + self._timer.period_s
-        if page := await source.feeds.after(self._account.account, cursor.resume_at, cursor.since):
+        if page := await self._page_after(source, cursor.resume_at):
             await self._store(source, page, replace(cursor, resume_at=page.position))
 
     async def _place_cursor(self, source: Source) -> bool:

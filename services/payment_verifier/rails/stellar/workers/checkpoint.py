@@ -16,7 +16,7 @@ from counterfoil_contracts.money import to_decimal
 from payment_verifier.domain.accounts import Balance, Gap, WatchedAccount
 from payment_verifier.rails.interface import Accounts
 from payment_verifier.rails.stellar.rules.account_history import may_concern
-from payment_verifier.rails.stellar.rules.addresses import NATIVE
+from payment_verifier.rails.stellar.rules.addresses import NATIVE, issuer
 from payment_verifier.rails.stellar.rules.landed import instant
 from payment_verifier.rails.stellar.rules.watch_cursor import (
     AccountState,
@@ -81,14 +81,15 @@ class CheckpointAttempt:
         known = cursor.checkpoint
         after = instant(known.closed_at if known else cursor.since - 1)
         moved = await accounts.moved(account, after, _FAR_FUTURE)
-        assets = dict.fromkeys([NATIVE, *(known.stroops if known else ()), *moved])
+        awaited = await accounts.awaited_assets(account)
+        assets = dict.fromkeys([NATIVE, *awaited, *(known.stroops if known else ()), *moved])
         least = max(cursor.begun_in, cursor.passed_ledger, known.ledger if known else 0)
         for _ in range(NODES_TRIED):
             if (state := await source.feeds.state(account.account, assets)).at_ledger >= least:
                 break
         else:
             return None
-        if await accounts.awaits_own_asset(account):
+        if account.account in map(issuer, awaited):
             # Paying an issuer in its own asset changes none of its balances.
             state = state._replace(changed_in=None)
         for _ in range(NODES_TRIED):
