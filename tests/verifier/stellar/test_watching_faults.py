@@ -59,6 +59,46 @@ async def test_history_that_one_source_has_pruned_is_read_from_another(stopped):
     await books.assert_complete()
 
 
+@pytest.mark.parametrize("pruned", [(0,), (1,), (0, 1), (0, 2)])
+async def test_pruned_nodes_behind_a_balancer_open_no_gap(stopped, pruned):
+    books = await watching(stopped)
+    await stopped.stop()
+    pay(stopped, 1)
+    await stopped.skip(3600)
+    oldest = pay(stopped, 2).sequence
+    stopped.sim.nodes += [Node() for _ in pruned]
+    for number in pruned:
+        stopped.sim.nodes[number].oldest_ledger = oldest
+    await restart(stopped)
+    await books.assert_complete()
+    assert await books.credits() == [1, 2]
+
+
+async def test_a_source_that_lacks_the_history_only_for_a_moment_opens_no_gap(stopped):
+    books = await watching(stopped)
+    await stopped.stop()
+    pay(stopped, 1)
+    await stopped.skip(3600)
+    stopped.sim.node.oldest_ledger = pay(stopped, 2).sequence
+    await restart(stopped)
+    await stopped.run(15)
+    stopped.sim.node.oldest_ledger = Node().oldest_ledger
+    await books.assert_complete()
+
+
+@pytest.mark.parametrize("pruned", [0, 1])
+async def test_a_pruned_node_hides_no_history_from_before_the_first_balances(world, pruned):
+    await world.run(10)
+    pay(world, 1)
+    await world.run(30)
+    world.sim.nodes.append(Node())
+    world.sim.nodes[pruned].oldest_ledger = pay(world, 2).sequence
+    books = Books(world, world.shop)
+    await books.request(since_s_ago=35)
+    await world.run(CHECKPOINT_S)
+    assert (await books.credits(), await books.gaps()) == ([1, 2], [])
+
+
 async def test_a_quiet_account_outlasts_a_short_retention(stopped):
     stopped.sim.node.retention_ledgers = 20
     books = await watching(stopped)
@@ -224,5 +264,5 @@ async def test_a_request_older_than_all_history_opens_a_case(world):
     world.sim.node.oldest_ledger = world.network.latest.sequence - 2
     books = Books(world, world.shop)
     await books.request(since_s_ago=50)
-    await world.run(5)
+    await world.run(35)
     assert ["No source still has the ledgers before" in gap for gap in await books.gaps()] == [True]

@@ -12,6 +12,7 @@ from counterfoil_chassis.http.client import Reply
 from payment_verifier.rails.stellar.rules.asset_events import EVENT_KINDS, AssetEvent
 from payment_verifier.rails.stellar.rules.failure_proofs import Account, LedgerClose
 from payment_verifier.rails.stellar.rules.landed import Record
+from payment_verifier.rails.stellar.sources.feeds import NODES_TRIED
 from payment_verifier.rails.stellar.sources.horizon_feeds import HorizonFeeds
 from payment_verifier.rails.stellar.sources.horizon_records import (
     asset_event_in,
@@ -58,15 +59,23 @@ class Horizon(Source):
         root = await self._root()
         with self.reading("root"):
             elder = ledger_number(root["history_elder_ledger"])
-        return await self.close_by(elder)
+        for _ in range(NODES_TRIED):
+            if close := await self._close_of(elder):
+                return close
+        return None
 
     async def close_by(self, ledger: int) -> LedgerClose | None:
+        if close := await self._close_of(ledger):
+            return close
+        await self.latest()
+        return self.known_close_by(ledger)
+
+    async def _close_of(self, ledger: int) -> LedgerClose | None:
         if ledger in self.closes:
             return self.known_close_by(ledger)
         reply = await self.endpoint.send(f"/ledgers/{ledger}", max_bytes=MAX_REPLY_BYTES)
         if reply.status == 404 or (body := self._resource(reply)) is None:
-            await self.latest()
-            return self.known_close_by(ledger)
+            return None
         with self.reading("ledger"):
             if ledger_number(body["sequence"]) != ledger:
                 raise ValueError("another ledger")
@@ -184,6 +193,8 @@ class Horizon(Source):
         if (root := await self._get("/")) is None:
             problem = "there is no Horizon root at its URL; check the path"
             raise self.endpoint.back_off("wrong_path", problem)
+        with suppress(KeyError, TypeError, ValueError):
+            self.feeds.oldest_ledgers.append(ledger_number(root["history_elder_ledger"]))
         return root
 
     async def _get(

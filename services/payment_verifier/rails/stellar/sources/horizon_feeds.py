@@ -1,13 +1,15 @@
 """An account's history, from Horizon."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from payment_verifier.rails.stellar.rules.account_history import Change
 from payment_verifier.rails.stellar.rules.addresses import NATIVE, issuer
+from payment_verifier.rails.stellar.rules.failure_proofs import FIRST_LEDGER
 from payment_verifier.rails.stellar.rules.landed import Record
 from payment_verifier.rails.stellar.rules.watch_cursor import AccountState, Periods, end_of
-from payment_verifier.rails.stellar.sources.feeds import FeedPage, Feeds, Listed
+from payment_verifier.rails.stellar.sources.feeds import NODES_TRIED, FeedPage, Feeds, Listed
 from payment_verifier.rails.stellar.sources.horizon_records import asset_in, record_in, stroops_in
 from payment_verifier.rails.stellar.sources.interface import PAGE_SIZE, Source, ledger_number
 
@@ -15,6 +17,7 @@ Json = Mapping[str, Any]
 
 _OPERATION_BITS = 0xFFF
 _TRADES_A_PAGE = 4
+_ROOTS_REMEMBERED = 32
 _SIGNS = {"account_credited": 1, "account_debited": -1}
 _POOL_EFFECTS = {
     "liquidity_pool_deposited": ("reserves_deposited", -1),
@@ -32,6 +35,8 @@ class HorizonFeeds(Feeds):
         get_account: Callable[[str], Awaitable[tuple[Json | None, int]]],
     ) -> None:
         self._source, self._get, self._get_account = source, get, get_account
+        self.oldest_ledgers: deque[int] = deque(maxlen=_ROOTS_REMEMBERED)
+        """Where history starts, by its latest roots. Nodes behind a balancer may disagree."""
 
     async def after(
         self, account: str, position: int, since: int = 0, claimable: Periods | None = None
@@ -39,8 +44,17 @@ class HorizonFeeds(Feeds):
         # Horizon has no feed for a contract, so for one we read the whole network's.
         is_contract = account.startswith("C")
         path = "/transactions" if is_contract else f"/accounts/{account}/transactions"
+        # A node that has pruned the position silently skips ahead. If one has and another has
+        # not, we ask several times and take the page that starts earliest.
+        ledger = max(position + 1 >> 32, FIRST_LEDGER)
+        in_doubt = len({oldest <= ledger for oldest in self.oldest_ledgers}) > 1
+        pages = [await self._page(path, position) for _ in range(NODES_TRIED if in_doubt else 1)]
         # An account that has no history yet is answered with a 404.
-        page = await self._page(path, position) or FeedPage([], position, more=False)
+        page = min(
+            (each for each in pages if each and each.listed),
+            key=lambda each: each.listed[0].position,
+            default=FeedPage([], position, more=False),
+        )
         return page.only_of(account) if is_contract else page
 
     async def scan(self, account: str, position: int) -> FeedPage | None:

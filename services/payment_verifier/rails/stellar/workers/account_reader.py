@@ -25,7 +25,7 @@ from payment_verifier.rails.stellar.rules.watch_cursor import (
     unreadable_gap,
 )
 from payment_verifier.rails.stellar.sources.endpoint import SourceError
-from payment_verifier.rails.stellar.sources.feeds import FeedPage
+from payment_verifier.rails.stellar.sources.feeds import NODES_TRIED, FeedPage
 from payment_verifier.rails.stellar.sources.interface import Source
 from payment_verifier.rails.stellar.workers.checkpoint import PATIENCE_S, CheckpointAttempt, Step
 from payment_verifier.rails.stellar.workers.ledger_reader import LedgerReader
@@ -33,6 +33,9 @@ from payment_verifier.rails.stellar.workers.page_reader import PageReader
 
 # After a pause this long, a source may have pruned what we still need.
 _LONG_PAUSE_S = 120.0
+# Behind a balancer, one node may have pruned what another has. So a source must say for this long,
+# in every answer, that it lacks the history.
+_PRUNED_FOR_S, _ASK_AGAIN_S = 30.0, 5.0
 _BALANCES_A_CHECKPOINT = 5
 # A ledger's close time may be this far ahead of our clock.
 _CLOCKS_APART_S = 60
@@ -126,7 +129,10 @@ class AccountReader:
 
     async def _page_after(self, source: Source, position: int) -> FeedPage | None:
         account, cursor = self._account.account, self._cursor
-        return await source.feeds.after(account, position, cursor.since, cursor.claimable)
+        for _ in range(NODES_TRIED):
+            if page := await source.feeds.after(account, position, cursor.since, cursor.claimable):
+                break
+        return page
 
     async def _cover_claimable_balances(self, source: Source) -> None:
         """Has RPC look for those of the open requests, also in ledgers that it has already read."""
@@ -163,22 +169,29 @@ class AccountReader:
             cursor, gap = self._cursor.after_reset(await source.oldest() or latest, latest)
             self._attempt, self.wants_checkpoint = None, True
             await self._commit(cursor, gap=gap)
-        if (oldest := await source.oldest()) is None:
-            return False
-        if self._cursor.is_older_than(oldest):
-            self._pruned[source] = oldest
-            return False
-        self._cursor = self._cursor.advanced(end_of(oldest.ledger - 1))
-        return True
+        pruned = []
+        for _ in range(NODES_TRIED):
+            if (oldest := await source.oldest()) is None:
+                return False
+            if not self._cursor.is_older_than(oldest):
+                self._cursor = self._cursor.advanced(end_of(oldest.ledger - 1))
+                return True
+            pruned.append(oldest)
+        self._pruned[source] = min(pruned)
+        return False
 
     async def _give_up_on_pruned(self) -> bool:
         """Records a gap if no source has the history. A source that is failing may yet have it."""
         if not self._pruned:
+            self._pruned_since = None
             return False
         now = self._clock()
         since = self._pruned_since = self._pruned_since or now
-        if len(self._pruned) < len(self._network.sources) and now - since < PATIENCE_S:
-            return False
+        all_say_so = len(self._pruned) == len(self._network.sources)
+        if now - since < (_PRUNED_FOR_S if all_say_so else PATIENCE_S):
+            problem = "no source has shown the history that comes next"
+            raise SourceError(self._network.name, "pruned", problem, _ASK_AGAIN_S)
+        self._pruned_since = None
         cursor, gap = self._cursor.past_pruned(min(self._pruned.values()))
         self._attempt, self.wants_checkpoint = None, True
         await self._commit(cursor, gap=gap)

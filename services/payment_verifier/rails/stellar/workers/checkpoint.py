@@ -132,7 +132,7 @@ class CheckpointAttempt:
             self._waiting_since = self._waiting_since or self.network.clock()
             if (waited_s := self.network.clock() - self._waiting_since) < PATIENCE_S:
                 return Step.TRY_ANOTHER_SOURCE if waited_s > _LAGGING_S else Step.WAIT
-        elif unexplained and self._readings < len(self.network.sources):
+        elif unexplained and self._readings < len(self.network.sources) * NODES_TRIED:
             self._readings += 1
             self._search = _Search()
             return Step.READ_AGAIN
