@@ -55,18 +55,32 @@ async def test_under_the_default_quota_paid_ones_confirm_and_proofs_keep_coming(
 @pytest.mark.parametrize(
     ("kind", "count", "valid_seconds", "requests_each"),
     [
-        ("horizon", 150, 40, 2.5),
+        ("horizon", 150, 40, 2),
         ("rpc", 150, -10, 1.2),
-        pytest.param("horizon", 4000, 300, 2.1, marks=pytest.mark.slow),
+        pytest.param("horizon", 4000, 300, 2, marks=pytest.mark.slow),
     ],
 )
-async def test_an_expiry_costs_two_requests_or_one_if_it_has_already_passed(
-    world, count, valid_seconds, requests_each
-):
+async def test_an_expiry_costs_under_two_requests(world, count, valid_seconds, requests_each):
     await world.send(*messages(never_landing(world, count, valid_seconds)))
     await world.run(max(valid_seconds + 10, 0))
     assert await world.states() == {EXPIRED: count}
     assert world.sim.faults.total_requests <= requests_each * count
+
+
+@pytest.mark.parametrize("kind", ["horizon"])
+@pytest.mark.parametrize(("ledgers_ago", "within_s"), [(10, 16), (70, 460)])
+async def test_a_paid_one_among_them_is_found_even_if_its_submitted_at_is_wrong(
+    world, ledgers_ago, within_s
+):
+    paid = world.buyer.pay(world.shop, "5")
+    world.network.land(paid.xdr)
+    await world.run(5 * ledgers_ago)
+    await world.send(*messages(never_landing(world, 40, valid_seconds=600)))
+    await world.run(1)
+    fresh = world.buyer.pay(world.shop, "5").message("unused")["submitted_at"]
+    await world.send(paid.message("pay", stellar={"payer": paid.source}, submitted_at=fresh))
+    await world.run(within_s)
+    assert await world.state() == CONFIRMED
 
 
 @pytest.mark.parametrize("kind", ["horizon"])

@@ -47,6 +47,8 @@ class Pending(NamedTuple):
     """When a source last said that it had not landed, on the clock of `Conditions.now`."""
     awaits_claim: bool = False
     """It landed as a claimable balance, whose claim is in a transaction that it does not name."""
+    unlisted: bool = False
+    """What we have read since before it was submitted would list it, and does not."""
 
     @property
     def may_land_soon(self) -> bool:
@@ -97,7 +99,14 @@ class Planner:
             return Step.ASK
         if conditions.following and pending.age_s < YOUNG_S:
             return Step.SAMPLE
-        return Step.SKIP if _is_followed(pending, conditions) else Step.ASK
+        if _is_followed(pending, conditions):
+            return Step.SKIP
+        return Step.SAMPLE if _is_unlisted(pending, conditions) else Step.ASK
+
+    def feed_would_spare(self, pending: Pending, conditions: Conditions) -> bool:
+        """Whether it is about to be asked about, and would not be if it were `unlisted`."""
+        steps = (self.step(each, conditions) for each in (pending, pending._replace(unlisted=True)))
+        return list(steps) == [Step.ASK, Step.SAMPLE]
 
     def question(self, pending: Pending, conditions: Conditions) -> Question:
         # Following takes most of a low budget, so a proof that is unlikely can wait.
@@ -106,6 +115,7 @@ class Planner:
         thorough = _may_have_failed(pending, conditions) or pending.age_s >= thorough_after_s
         unlikely_to_have_landed = (
             _is_followed(pending, conditions)
+            or _is_unlisted(pending, conditions)
             or self._misses_in_a_row >= _MISSES_BEFORE_ACCOUNT_FIRST
         )
         if pending.awaits_claim:
@@ -177,6 +187,11 @@ def leaves_to_feed(pending: Pending, conditions: Conditions) -> bool:
 def _is_followed(pending: Pending, conditions: Conditions) -> bool:
     """Whether it had not landed when we last asked, and every ledger since has been read."""
     return max(conditions.followed_since, conditions.now - _FALLBACK_CHECK_S) < pending.missed_at
+
+
+def _is_unlisted(pending: Pending, conditions: Conditions) -> bool:
+    """This rests on the checkout's `submitted_at`, so it only puts the first lookup off."""
+    return pending.unlisted and conditions.following and pending.age_s < _FALLBACK_CHECK_S
 
 
 def _may_have_failed(pending: Pending, conditions: Conditions) -> bool:

@@ -108,6 +108,7 @@ class Checker:
             self.feeds.note_arrivals(arrivals), by_feed=any(map(self.feeds.covers, arrivals))
         )
         await self._settle_recently_read(batch)
+        await self._rule_out_by_feed(batch)
         conditions = self.follower.conditions()
         unasked: list[Outcome] = []
         sampled, urgent, backlog = [], [], []
@@ -130,6 +131,18 @@ class Checker:
         await self._check_all(urgent)
         await self._check_all(sampled, sampling=True)
         await self._check_all(backlog)
+
+    async def _rule_out_by_feed(self, batch: Batch) -> None:
+        conditions, first = self.follower.conditions(), self.follower.first_read
+        if first is None or not conditions.following:
+            return
+        spared = [
+            payment
+            for payment in self._unsettled(batch)
+            if self._planner.feed_would_spare(self._pending(payment), conditions)
+        ]
+        if spared:
+            await self.feeds.read_before(first, spared)
 
     async def _check_overdue(self, *, slowly: bool) -> None:
         answered = missed = 0
@@ -224,15 +237,18 @@ class Checker:
         if not past:
             return False
         self._sampler.note_past_find()
+        sample = next(payment for payment, result in checked if result.ledger == past[0])
+        # A feed takes the fewest requests, but several ledgers can be read at once.
+        if low_budget and await self.feeds.read_backlog(sample, past[0], self._unsettled(waiting)):
+            return True
         pages = saved = 0
         paid = False
-        if self._savings.is_worth_reading(len(past), len(waiting)):
+        if self._savings.is_worth_reading(len(past), len(self._unsettled(waiting))):
             pages, saved = await self._read_ledgers(past)
             paid = self._savings.note_reading(pages, saved, low_budget=low_budget)
         if saved > pages * _WELL_FILLED_PAGE:
             return paid
         # The backlog is scattered among strangers' transactions, which a feed leaves out.
-        sample = next(payment for payment, result in checked if result.ledger == past[0])
         return await self.feeds.read_backlog(sample, past[0], self._unsettled(waiting)) or paid
 
     async def _read_ledgers(self, past: Sequence[int]) -> tuple[int, int]:
@@ -253,13 +269,15 @@ class Checker:
             self._sampler.note_past_find()
 
     def _pending(self, payment: PaymentSnapshot) -> Pending:
-        now, expires_at = payment.now, payment.expires_at
+        now, expires_at, first = payment.now, payment.expires_at, self.follower.first_read
+        age_s = now.timestamp() - max(payment.stored_at.timestamp(), first_sent_at(payment))
         return Pending(
-            now.timestamp() - max(payment.stored_at.timestamp(), first_sent_at(payment)),
+            age_s,
             (now - expires_at).total_seconds() if expires_at else None,
             payment.reason is Reason.SUBMISSION_REFUSED,
             payment.memory.get("looked_at", -inf) + self._clock_offset_s,
             payment.state is PaymentState.AWAITING_PROVIDER,
+            age_s >= YOUNG_S and first is not None and self.feeds.would_list(payment, first),
         )
 
     def _outcome(self, payment: PaymentSnapshot, result: CheckResult) -> Outcome:

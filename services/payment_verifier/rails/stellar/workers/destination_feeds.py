@@ -6,7 +6,8 @@ payment that the feed does not show is still looked up later, so nothing here is
 that a payment did not land.
 """
 
-from collections import deque
+import asyncio
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from payment_verifier.rails.interface import PaymentSnapshot
 from payment_verifier.rails.stellar.lookup import terms_of
 from payment_verifier.rails.stellar.rules.addresses import base_account
 from payment_verifier.rails.stellar.rules.backlog import WORTH_A_PAST_LEDGER
-from payment_verifier.rails.stellar.rules.failure_proofs import LedgerClose
+from payment_verifier.rails.stellar.rules.failure_proofs import FIRST_LEDGER, LedgerClose
 from payment_verifier.rails.stellar.rules.planner import Priority
 from payment_verifier.rails.stellar.rules.poll_timer import PollTimer
 from payment_verifier.rails.stellar.rules.watch_cursor import end_of
@@ -31,6 +32,8 @@ _ARRIVALS, _ARRIVAL_WINDOW_S, _AFTER_ARRIVALS_S = 3, 15.0, 30.0
 _MOST_ACCOUNTS, _MOST_AT_ONCE, _WEIGHT_OF_AN_ARRIVAL = 2, 20, 0.25
 _LEDGERS_BACK = 60
 _MOST_PAGES, _PAUSE_S = 25, 30.0
+# A checkout may set `submitted_at` only when the wallet tells it that the transaction has landed.
+_REPORTED_LATE_S = 60
 
 
 @dataclass(slots=True)
@@ -57,6 +60,10 @@ class DestinationFeeds:
         self._destinations: dict[str, _Destination] = {}
         self._paused_until = self._backlog_paused_until = -inf
         self._unix_offset_s = self._arrivals_left_over = 0.0
+        self._reading_back = asyncio.Lock()
+        self._read_back_from: LedgerClose | None = None
+        self._listed_since: dict[str | None, float] = {}
+        """By account, the close time from which its feed was read as far as that ledger."""
 
     def note_arrivals(self, payments: Sequence[PaymentSnapshot]) -> int:
         """Returns how many of these new payments count as a reason to read whole ledgers."""
@@ -110,16 +117,59 @@ class DestinationFeeds:
 
         Returns whether that saved requests.
         """
-        now, account = self._network.clock(), _account_of(found)
+        # One reading usually settles the batches of the other checkers too.
+        async with self._reading_back:
+            return await self._read_backlog(_account_of(found), ledger, waiting)
+
+    async def read_before(self, first: LedgerClose, waiting: Sequence[PaymentSnapshot]) -> None:
+        """Reads what came just before the first followed ledger, for accounts that many are to.
+
+        Following shows that a payment has not landed since, and this that it had not before.
+        """
+        async with self._reading_back:
+            if first != self._read_back_from:
+                self._read_back_from, self._listed_since = first, {}
+            unsure = Counter(_account_of(p) for p in waiting if not self.would_list(p, first))
+            for account, count in unsure.most_common(_MOST_ACCOUNTS):
+                pages = min(count // WORTH_A_PAST_LEDGER, _MOST_PAGES)
+                if account and pages and account not in self._listed_since and self._is_usable():
+                    self._listed_since[account] = inf
+                    with with_priority(Priority.BACKLOG), suppress(SourceError):
+                        await self._read_up_to(account, first.ledger, pages)
+
+    def would_list(self, payment: PaymentSnapshot, first: LedgerClose) -> bool:
+        """Whether it would be in a page that we remember, had it landed since it was submitted."""
+        since: float = first.closed_at
+        if self._listed_since and first == self._read_back_from:
+            since = min(since, self._listed_since.get(_account_of(payment), inf))
+        earliest = payment.message.submitted_at.timestamp() - _REPORTED_LATE_S
+        return max(since, self._ledgers.forgotten_to + 1) <= earliest
+
+    async def _read_up_to(self, account: str, ledger: int, most_pages: int) -> None:
+        start = max(ledger - _LEDGERS_BACK, FIRST_LEDGER)
+        if (close := (await self._network.ask(lambda each: each.close_by(start)))[1]) is None:
+            return
+        position = end_of(close.ledger - 1)
+        for _ in range(most_pages):
+            page = await self._read_page(account, position)
+            position = page.position
+            if not page.more or position >= end_of(ledger - 1):
+                self._listed_since[account] = 0 if start == FIRST_LEDGER else close.closed_at
+                return
+
+    async def _read_backlog(
+        self, account: str | None, ledger: int, waiting: Sequence[PaymentSnapshot]
+    ) -> bool:
+        now, leased = self._network.clock(), self._ledgers.leased
         if not (account and self._is_usable()) or now < self._backlog_paused_until:
             return False
-        alike = [each for each in waiting if _account_of(each) == account]
+        alike = [p for p in waiting if p.payment_id in leased and _account_of(p) == account]
         if len(alike) < WORTH_A_PAST_LEDGER:
             return False
         found_before = self._ledgers.payments_found
         with with_priority(Priority.FRESH), suppress(SourceError):
             await self._read_while_it_pays(account, end_of(ledger - 1), inf)
-            if left := sum(each.payment_id in self._ledgers.leased for each in alike):
+            if left := sum(each.payment_id in leased for each in alike):
                 start = end_of(max(ledger - 1 - left, 0))
                 await self._read_while_it_pays(account, start, end_of(ledger - 1))
         if not (paid := self._ledgers.payments_found - found_before > 2):

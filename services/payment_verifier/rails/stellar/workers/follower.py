@@ -10,6 +10,7 @@ import structlog
 from counterfoil_chassis.runtime.backoff import backoff_s
 from payment_verifier.rails.interface import Payments
 from payment_verifier.rails.stellar.rules.backlog import FollowingDemand
+from payment_verifier.rails.stellar.rules.failure_proofs import LedgerClose
 from payment_verifier.rails.stellar.rules.ledger_timer import LedgerTimer
 from payment_verifier.rails.stellar.rules.planner import Conditions, Pending
 from payment_verifier.rails.stellar.sources.endpoint import OverBudget, SourceError
@@ -32,6 +33,7 @@ class LedgerRun:
 
     began_at: float
     first_ledger: int
+    first_closed_at: int
     next_ledger: int
     advanced_at: float
     timer: LedgerTimer
@@ -70,6 +72,12 @@ class Follower:
         if following and self._run:
             since = max(self._run.began_at, self._ledgers.last_unusable_at)
         return Conditions(now, self._network.low_budget, busy, following, since, self._demand.until)
+
+    @property
+    def first_read(self) -> LedgerClose | None:
+        """The ledger from which every one has been read, or will be."""
+        run = self._run
+        return LedgerClose(run.first_ledger, run.first_closed_at) if run and run.has_read else None
 
     def began_after(self, ledger: int) -> bool:
         return self._run is None or ledger <= self._run.first_ledger
@@ -137,7 +145,7 @@ class Follower:
             _, latest = await self._network.ask(lambda source: source.latest())
             assert latest
             run = self._run = LedgerRun(
-                now, latest.ledger, latest.ledger, now, LedgerTimer(latest, now)
+                now, latest.ledger, latest.closed_at, latest.ledger, now, LedgerTimer(latest, now)
             )
         ledger = run.next_ledger
         everywhere = not run.has_read or now - run.advanced_at > _LATE_S

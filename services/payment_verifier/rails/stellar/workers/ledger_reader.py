@@ -30,6 +30,8 @@ class RecentTransactions:
 
     def __init__(self) -> None:
         self.by_hash: dict[str, Listed] = {}
+        self.forgotten_to = 0
+        """The latest close time of any transaction that has been dropped."""
         self._pages: deque[tuple[list[str], int]] = deque()
         self._bytes = 0
 
@@ -45,7 +47,11 @@ class RecentTransactions:
             oldest, size = self._pages.popleft()
             self._bytes -= size
             for name in oldest:
-                self.by_hash.pop(name, None)
+                self.forget(name)
+
+    def forget(self, name: str) -> None:
+        if listed := self.by_hash.pop(name, None):
+            self.forgotten_to = max(self.forgotten_to, listed[1].closed_at)
 
 
 class LedgerReader:
@@ -64,6 +70,10 @@ class LedgerReader:
         self._reading: dict[int, asyncio.Task[Source | None]] = {}
         self._next_page: dict[int, int] = {}
         self._usual_pages = 1
+
+    @property
+    def forgotten_to(self) -> int:
+        return self._recent.forgotten_to
 
     async def read(self, ledger: int, *, everywhere: bool = False) -> Source | None:
         """Returns the source of its last page, or None if a page was not there.
@@ -115,7 +125,7 @@ class LedgerReader:
         except Exception as error:
             if not isinstance(error, SourceError):
                 log.exception("stellar_check_failed", payment_id=payment.payment_id)
-            self._recent.by_hash.pop(payment.reference, None)
+            self._recent.forget(payment.reference)
             self.last_unusable_at = self._network.clock()
             return Outcome(payment, next_check_in_s=0)
         # The balance may have been claimed already, which only a lookup will show.
@@ -124,21 +134,16 @@ class LedgerReader:
 
     async def _read(self, ledger: int, everywhere: bool) -> Source | None:
         number, width = self._next_page.pop(ledger, 0), 1
+        settling: list[asyncio.Task[None]] = []
         read: dict[str, Listed] = {}
         ended = False
         try:
             while True:
                 pages = (self._page(ledger, number + n, everywhere) for n in range(width))
-                # The last pages' payments are settled while the next ones are on their way.
-                earlier, read = read, {}
-                settling = self._settle_watched(earlier)
-                *fetched, fault = await asyncio.gather(*pages, settling, return_exceptions=True)
-                if isinstance(fault, BaseException):
-                    raise fault
+                fetched = await asyncio.gather(*pages, return_exceptions=True)
                 for page in fetched:
                     if isinstance(page, BaseException):
                         raise page
-                    assert page
                     source, records = page
                     if records is None:
                         return None
@@ -150,14 +155,23 @@ class LedgerReader:
                     if ended := len(records) < PAGE_SIZE:
                         self._usual_pages = number
                         return source
+                # These pages' payments are settled while the next ones are fetched and settled.
+                settling.append(asyncio.create_task(self._settle_watched(read)))
+                read = {}
                 # A source does not say how many pages a ledger has, so we guess from the last one.
                 likely = self._usual_pages - number if self._usual_pages > number else number
                 width = 1 if self._network.low_budget else min(likely, _PAGES_AT_ONCE)
         finally:
             if number and not ended:
                 self._next_page[ledger] = number
-            if not _cancelled():
-                await self._settle_watched(read)
+            if _cancelled():
+                for task in settling:
+                    task.cancel()
+            else:
+                settling.append(asyncio.create_task(self._settle_watched(read)))
+            for fault in await asyncio.gather(*settling, return_exceptions=True):
+                if isinstance(fault, Exception):
+                    raise fault
 
     async def _page(
         self, ledger: int, number: int, everywhere: bool
