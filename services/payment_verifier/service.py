@@ -34,7 +34,7 @@ from payment_verifier.store.books import StoredBooks
 from payment_verifier.store.check_queue import StoredPayments
 from payment_verifier.store.erasure import VerifierTables
 from payment_verifier.store.orders import FULFILMENT_WEBHOOK, OUTCOMES, STATUS_WEBHOOK, Store
-from payment_verifier.workers import deadlines, recovery, refund_intake
+from payment_verifier.workers import deadlines, recovery, refund_intake, totals
 from payment_verifier.workers.credits import CreditMatcher
 from payment_verifier.workers.intake import Intake
 from payment_verifier.workers.refund_intake import RefundIntake
@@ -109,6 +109,7 @@ async def wire(
             workers=[
                 Worker(deadlines.WORKER, partial(deadlines.step, store)),
                 Worker(credits.WORKER, CreditMatcher(store, settings.credit_rules).step),
+                Worker(totals.WORKER, partial(totals.step, db)),
                 Worker(refund_intake.WORKER, refunds.step),
                 Worker(recovery.RESTORE, partial(recovery.catch_up, store)),
                 Worker(recovery.REPUBLISH, partial(recovery.republish, store)),

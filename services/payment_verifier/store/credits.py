@@ -120,20 +120,34 @@ async def page(
         given[name] = list(statuses)
     if cursor:
         given["page_at"], given["page_id"] = start_of_page(cursor, None)
-    conditions = [
-        sql.credits.FILTERS[name].format(f"${number}", f"${number - 1}")
-        for number, name in enumerate(given, 2)
-    ]
-    order = sql.credits.BY_TIME
-    if given.keys() & {"tx_hash", "payment_id", "order_id"}:
-        order = sql.credits.BY_TIME_AFTER_FILTERING
-    elif len(given.get("unpaid_statuses", ())) == 1:
-        order = sql.credits.BY_TIME_IN_ONE_STANDING
-    query = sql.credits.LIST.format(where=" AND ".join(conditions) or "true", order=order)
-    rows = await db.fetch(query, limit + 1, *given.values())
+    rows = await db.fetch(_list_query(given), limit + 1, *given.values())
     found = [(to_credit(row), row[-1]) for row in rows[:limit]]
     last = found[-1][0] if rows[limit:] else None
     return found, cursor_after(last.closed_at, last.credit_id) if last else None
+
+
+def _list_query(given: Mapping[str, Any]) -> str:
+    """Its parameters are the limit, and then the values of `given` in order."""
+
+    def conditions(filters: Mapping[str, str]) -> str:
+        numbered = ((name, number) for number, name in enumerate(given, 2) if name in filters)
+        return " AND ".join(filters[name].format(f"${n}", f"${n - 1}") for name, n in numbered)
+
+    where, order = conditions(sql.credits.FILTERS) or "true", sql.credits.BY_TIME
+    if given.keys() & {"tx_hash", "payment_id", "order_id"}:
+        return sql.credits.LIST.format(where=where, order=sql.credits.BY_TIME_AFTER_FILTERING)
+    if len(given.get("unpaid_statuses", ())) == 1:
+        order = sql.credits.BY_TIME_IN_ONE_STANDING
+    if given.keys() & {"network", "account", "asset"} and "set_aside_rule" not in given:
+        totals = conditions(sql.credits.TOTAL_FILTERS)
+        hours = conditions(sql.credits.HOUR_FILTERS) or "true"
+        return sql.credits.LIST_BY_HOUR.format(where=where, order=order, totals=totals, hours=hours)
+    return sql.credits.LIST.format(where=where, order=order)
+
+
+async def refunds_of(db: Database, credit_id: str) -> list[str]:
+    """The subjects of the refunds that return some of the credit, or may yet."""
+    return sorted(row["subject"] for row in await db.fetch(sql.refunds.PARTS, [], [credit_id]))
 
 
 async def suggestions(

@@ -11,6 +11,7 @@ _ACCOUNT_TABLES = (
     "watched_accounts account_entries claimable_balances account_balances account_gaps"
 )
 _REQUEST_TABLES = "requests request_queue shop_assets"
+_TOTAL_TABLES = "hourly_totals changed_hours"
 _REFUND_TABLES = "refunds refund_parts refund_warnings"
 _CHASSIS_TABLES = "outbox evidence cases dead_letters tombstones"
 
@@ -43,6 +44,6 @@ async def empty(rig):
     async with rig.db.transaction() as tx:
         await tx.execute("SET LOCAL session_replication_role = replica")
         groups = _TABLES, _ACCOUNT_TABLES, _REQUEST_TABLES, _REFUND_TABLES, _CHASSIS_TABLES
-        tables = " ".join(groups).split()
+        tables = " ".join([*groups, _TOTAL_TABLES]).split()
         await tx.execute("; ".join(f"DELETE FROM {table}" for table in tables))
     await set_clock(rig.db, 0)

@@ -19,6 +19,7 @@ from payment_verifier.store.sql import (
     requests,
     restore,
     search,
+    totals,
 )
 
 __all__ = [
@@ -37,4 +38,5 @@ __all__ = [
     "requests",
     "restore",
     "search",
+    "totals",
 ]

@@ -1,39 +1,10 @@
 """The figures of watched accounts, and the rows that they add up (G11)."""
 
-from counterfoil_contracts.refunds import REFUND_SUBJECT
+from payment_verifier.store.sql import totals
 
 _IN_PERIOD = "network = $1 AND account = $2 AND closed_at >= $3 AND closed_at < $4"
-
-# Each row says which figure it belongs to, so a figure and its rows always agree. A claim that
-# version 0.1 stored holds every credit of its transaction. A credit that a refund has taken is one
-# that the shop sent to another of its own accounts.
-_CREDITS = f"""
-SELECT credit_id AS row_id, closed_at AS at, 'credit' AS kind, asset, amount, tx_hash,
-       payer AS counterparty, coalesce(payment_id, whole.claimant, sent_for) AS subject,
-       CASE WHEN starts_with(payment_id, '{REFUND_SUBJECT}') THEN 'set_aside'
-            WHEN coalesce(payment_id, whole.claimant) IS NOT NULL THEN 'paid_for_orders'
-            WHEN standing IN ('unclaimed', 'set_aside') THEN standing
-            ELSE 'in_review' END AS figure
-FROM credits LEFT JOIN (SELECT tx_hash, payment_id AS claimant FROM claims WHERE whole) AS whole
-    USING (tx_hash)
-WHERE {_IN_PERIOD}
-"""
-
-# An outgoing payment is a refund if a refund has taken the credit that it made.
-_ENTRIES = f"""
-SELECT entry_id AS row_id, closed_at AS at, kind, asset, -amount AS amount, tx_hash, counterparty,
-       subject,
-       CASE WHEN subject IS NOT NULL THEN 'refunded'
-            WHEN kind = 'fee' THEN 'fees' ELSE 'other_outgoings' END AS figure
-FROM account_entries e, LATERAL (SELECT CASE WHEN kind = 'outgoing' THEN (
-    SELECT payment_id FROM credits
-    WHERE credit_id = e.entry_id AND starts_with(payment_id, '{REFUND_SUBJECT}')
-) END) AS r (subject)
-WHERE {_IN_PERIOD}
-"""
-
+_OF_ACCOUNT = "network = $1 AND account = $2"
 _OUTGOING = "('refunded', 'fees', 'other_outgoings')"
-_ROWS = f"({_CREDITS} UNION ALL {_ENTRIES}) AS counted"
 
 ACCOUNTS = """
 SELECT network, account, own, wanted_from, last_pay_by, cursor, read_from, read_to, (SELECT clock())
@@ -69,17 +40,37 @@ AWAITING_BALANCES = "SELECT EXISTS (SELECT FROM watched_accounts WHERE read_to <
 
 IS_WATCHED = "SELECT true FROM watched_accounts WHERE network = $1 AND account = $2"
 
-FIGURES = f"SELECT asset, figure, sum(amount), max(at) FROM {_ROWS} GROUP BY asset, figure"
+# The rows themselves are read for the hours at the period's ends, and for those that have changed.
+FIGURES = f"""
+SELECT asset, figure, sum(amount), max(last_at) FROM (
+    SELECT asset, figure, amount, last_at FROM hourly_totals
+    WHERE {_OF_ACCOUNT} AND hour > $3 AND hour < hour_of($4) AND {totals.UP_TO_DATE}
+    UNION ALL SELECT counted.* FROM (
+        SELECT hour FROM changed_hours WHERE hour > $3 AND hour < $4
+        UNION VALUES (hour_of($3)), (hour_of($4))) AS uncounted, LATERAL (
+        SELECT asset, figure, sum(amount), max(at) FROM {totals.ROWS}
+        WHERE {_OF_ACCOUNT} AND at >= greatest(hour, $3) AND at < least(hour + {totals.HOUR}, $4)
+        GROUP BY asset, figure) AS counted) AS parts
+GROUP BY asset, figure
+"""
 
-_PAGE = "asset = $5 AND figure = $6 AND (at, row_id) > ($3, $7) ORDER BY at, row_id LIMIT $8"
+_OF_FIGURE = f"{_OF_ACCOUNT} AND asset = $5 AND figure = $6"
+_PAGE = f"""
+{_OF_FIGURE} AND at BETWEEN greatest(first_at, $3) AND least(last_at, $4) AND at < $4
+AND (at > $3 OR row_id > $7) ORDER BY at, row_id LIMIT $8
+"""
 
-# A figure's rows are all in one of the two tables, which is read in order until the page is full.
+# A figure's rows are all in one of the two tables. Only the hours that have any are read, in order,
+# until the page is full.
 ROWS = f"""
-SELECT page.*, coalesce(p.order_id, r.order_id) AS order_id FROM (
-    (SELECT * FROM ({_CREDITS}) AS c WHERE $6::text NOT IN {_OUTGOING} AND {_PAGE})
-    UNION ALL (SELECT * FROM ({_ENTRIES}) AS e WHERE $6 IN {_OUTGOING} AND {_PAGE})) AS page
-LEFT JOIN payments p ON p.payment_id = subject LEFT JOIN refunds r ON r.payment_id = subject
-ORDER BY at, row_id
+SELECT row_id, at, kind, page.asset, page.amount, page.tx_hash, counterparty, subject, figure,
+       coalesce((SELECT order_id FROM payments WHERE payment_id = subject),
+                (SELECT order_id FROM refunds WHERE payment_id = subject)) AS order_id
+FROM (SELECT * FROM ({totals.spans(_OF_FIGURE)}) AS spans
+      WHERE hour >= hour_of($3) AND hour < $4 ORDER BY hour) AS spans, LATERAL (
+    (SELECT * FROM ({totals.CREDITS}) AS c WHERE $6::text NOT IN {_OUTGOING} AND {_PAGE})
+    UNION ALL (SELECT * FROM ({totals.ENTRIES}) AS e WHERE $6 IN {_OUTGOING} AND {_PAGE})) AS page
+ORDER BY hour, at, row_id LIMIT $8
 """
 
 # For each asset, the network's last balance before the period and its first after it. Where there

@@ -1,6 +1,7 @@
 """Credits, and where each stands until a payment takes it (G11)."""
 
 from counterfoil_contracts.refunds import REFUND_SUBJECT
+from payment_verifier.store.sql import totals
 from payment_verifier.store.sql.orders import PAYMENT_COLUMNS
 
 ARRIVED_AT = "coalesce(c.closed_at, c.recorded_at)"
@@ -21,14 +22,37 @@ ORDER BY credit_id FOR NO KEY UPDATE OF c
 
 # `{where}` is made of FILTERS, each with its parameter's number. What a refund paid to a buyer is
 # stored only so that it serves one refund, and is left out.
-LIST = f"""
-SELECT {CREDIT_COLUMNS},
-       (SELECT order_id FROM payments WHERE payment_id = coalesce(c.payment_id, c.sent_for))
+_MATCHING = f"""
 FROM credits c
 WHERE {{where}}
   AND (c.account IS NOT NULL OR starts_with(c.payment_id, '{REFUND_SUBJECT}') IS NOT TRUE)
-ORDER BY {{order}} DESC, credit_id DESC LIMIT $1
 """
+_LISTED = f"""
+{CREDIT_COLUMNS},
+(SELECT order_id FROM payments WHERE payment_id = coalesce(c.payment_id, c.sent_for))
+"""
+_NEWEST_FIRST = "ORDER BY {order} DESC, credit_id DESC LIMIT $1"
+
+LIST = f"SELECT {_LISTED} {_MATCHING} {_NEWEST_FIRST}"
+
+# No index serves a network, an account or an asset, so only the hours that have such a credit are
+# read. `{totals}` is made of TOTAL_FILTERS, and `{hours}` of HOUR_FILTERS.
+LIST_BY_HOUR = f"""
+SELECT {_LISTED}
+FROM (SELECT * FROM ({totals.spans("destination_endings IS NOT NULL AND {totals}")}) AS spans
+      WHERE {{hours}} ORDER BY hour DESC) AS spans,
+LATERAL (SELECT * {_MATCHING} AND {ARRIVED_AT} BETWEEN first_at AND last_at {_NEWEST_FIRST}) AS c
+ORDER BY hour DESC, {ARRIVED_AT} DESC, credit_id DESC LIMIT $1
+"""
+
+TOTAL_FILTERS = {
+    "network": "network = {0}",
+    "account": f"(account = {{0}} OR {totals.ENDING} = ANY(destination_endings))",
+    "asset": "asset = {0}",
+    "unpaid_statuses": f"""figure = ANY(array(
+        SELECT {totals.FIGURE_OF_STANDING} FROM unnest({{0}}::text[]) AS standing))""",
+}
+HOUR_FILTERS = {"since": "last_at >= {0}", "until": "first_at < {0}", "page_at": "first_at <= {0}"}
 
 # Each of these gives newest first. PostgreSQL overestimates how many credits these filters match,
 # and would read all of credits_by_time for a few, so the last two are orders that it cannot serve.

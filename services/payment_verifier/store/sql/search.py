@@ -1,7 +1,7 @@
 """Lists and searches of payments."""
 
 from counterfoil_contracts.refunds import REFUND_SUBJECT
-from payment_verifier.store.sql.credits import BY_TIME_IN_ONE_STANDING, NAMED
+from payment_verifier.store.sql.credits import NAMED
 from payment_verifier.store.sql.orders import PAYMENT_COLUMNS
 
 WITH_AN_OUTCOME = """
@@ -68,17 +68,29 @@ UNION SELECT order_id FROM refunds
       WHERE payment_id = ANY(array(SELECT '{REFUND_SUBJECT}' || unnest($1)))
 """
 
-# Credits have no index by payer or memo, so those are matched among the latest unclaimed ones.
+_FOR_NO_ORDER = """
+payment_id IS NULL AND sent_for IS NULL AND account IS NOT NULL
+AND (SELECT true FROM claims WHERE tx_hash = c.tx_hash AND whole) IS NULL
+"""
+
+# It is read as a range for the same reason as the search terms are.
+_LATEST_WITH = f"""
+SELECT c.* FROM unnest($1) AS wanted, LATERAL (
+    SELECT credit_id, closed_at FROM credits c
+    WHERE {{0}} BETWEEN wanted AND wanted AND due_at IS NULL AND {_FOR_NO_ORDER}
+    ORDER BY {{0}} DESC, closed_at DESC LIMIT $2) AS c
+"""
+
+# The indexes by payer and memo leave out the credits that are still due, which are the newest few.
 SEARCH_CREDITS_FOR_NO_ORDER = f"""
-SELECT DISTINCT credit_id FROM (
-    SELECT c.* FROM {_NAMED_CREDITS}
-    UNION ALL SELECT * FROM (
-        SELECT * FROM credits c WHERE payment_id IS NULL AND standing = ANY('{{unclaimed}}')
-        ORDER BY {BY_TIME_IN_ONE_STANDING} DESC LIMIT 10000) AS latest
-    WHERE payer = ANY($1) OR memo = ANY($1)) AS c
-WHERE coalesce(payment_id, sent_for) IS NULL AND account IS NOT NULL
-  AND NOT EXISTS (SELECT FROM claims WHERE tx_hash = c.tx_hash AND whole)
-ORDER BY credit_id LIMIT $2
+SELECT credit_id FROM (
+    SELECT credit_id, closed_at FROM {_NAMED_CREDITS} WHERE {_FOR_NO_ORDER}
+    UNION {_LATEST_WITH.format("payer")}
+    UNION {_LATEST_WITH.format("memo")}
+    UNION SELECT credit_id, closed_at
+          FROM (SELECT * FROM credits WHERE due_at IS NOT NULL ORDER BY due_at OFFSET 0) AS c
+          WHERE (payer = ANY($1) OR memo = ANY($1)) AND {_FOR_NO_ORDER}) AS found
+ORDER BY closed_at DESC, credit_id LIMIT $2
 """
 
 LATEST_EVIDENCE = """
