@@ -1,12 +1,20 @@
 """Idempotency keys, signed-out sessions and the limit on guessing at tokens."""
 
 import asyncio
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.http import guess_limit
-from counterfoil_chassis.http.guess_limit import GUESSES_A_MINUTE, GuessLimit
+from counterfoil_chassis.http.guess_limit import (
+    GUESSES_A_MINUTE,
+    MAX_WAITING_FOR_A_CLIENT,
+    MAX_WAITING_FOR_AN_ADDRESS,
+    Attempt,
+    GuessLimit,
+)
 from counterfoil_contracts.message import Refusal
 from tests.chassis.notes import CHECKOUT, OPERATOR, note
 from tests.chassis.test_review import action, offer, token
@@ -62,12 +70,11 @@ def waits(monkeypatch):
     """The delays that the limit imposes, without the waiting."""
     asked = []
 
-    class Instant:
-        @staticmethod
-        async def sleep(seconds):
-            asked.append(seconds)
+    async def sleep(seconds):
+        asked.append(seconds)
+        await asyncio.sleep(0)
 
-    monkeypatch.setattr(guess_limit, "asyncio", Instant)
+    monkeypatch.setattr(guess_limit, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     return asked
 
 
@@ -83,18 +90,61 @@ async def test_guesses_are_slowed_and_no_valid_token_is_refused(api, waits):
     assert (await status(CHECKOUT), await status(CHECKOUT), len(waits)) == (200, 200, 3)
 
 
+async def check(limit, secret, address="10.0.0.1", client=""):
+    """Like a sign-in, it learns only later whether the token is valid."""
+    attempt = Attempt(address, client.encode(), secret.encode())
+    try:
+        await limit.wait_turn(attempt)
+    except Refusal as refusal:
+        return refusal.cause
+    await asyncio.sleep(0)
+    limit.record(attempt, valid=secret == "right")
+    return "checked"
+
+
 async def test_one_mistyped_token_is_not_guessing_and_the_limit_ends(waits):
     now = 0
     limit = GuessLimit(lambda: now)
-    for _ in range(100):
-        limit.record("10.0.0.1", b"mistyped", valid=False)
-    await limit.wait_turn("10.0.0.2", b"new")
+    for n in range(100):
+        await check(limit, "mistyped")
+        await check(limit, "right", f"10.0.2.{n}")
     assert waits == []
 
-    with pytest.raises(Refusal, match="too many"):
-        for n in range(GUESSES_A_MINUTE):
-            limit.record(f"10.0.1.{n}", b"guess", valid=False)
-    await limit.wait_turn("10.0.0.2", b"new")
+    for n in range(GUESSES_A_MINUTE):
+        await check(limit, "guess", f"10.0.1.{n}")
     now = 60
-    await limit.wait_turn("10.0.0.2", b"new")
+    await check(limit, "another guess")
     assert waits == [guess_limit.DELAY_S]
+
+
+@pytest.mark.parametrize(
+    ("client", "queued"),
+    [("", MAX_WAITING_FOR_A_CLIENT), ("made up {}", MAX_WAITING_FOR_AN_ADDRESS)],
+)
+async def test_sending_guesses_all_at_once_gets_no_more_of_them_checked(waits, client, queued):
+    limit = GuessLimit()
+    flood = [check(limit, f"guess-{n}", client=client.format(n)) for n in range(600)]
+    outcomes = Counter(await asyncio.gather(*flood))
+    assert (outcomes["checked"], len(waits)) == (GUESSES_A_MINUTE + queued, queued)
+    assert outcomes.keys() == {"checked", "token_not_checked"}
+    assert await check(limit, "right") == "checked"
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [{"address": "10.0.0.2"}, {"client": "203.0.113.7"}, {"client": "known"}],
+    ids=["elsewhere", "behind the same proxy", "seen before"],
+)
+async def test_a_flood_of_guesses_does_not_hold_up_a_right_token(waits, holder):
+    limit = GuessLimit()
+    await check(limit, "right", client="known")
+    flood = [asyncio.create_task(check(limit, f"guess-{n}", client="known")) for n in range(200)]
+    outcomes = await asyncio.gather(*(check(limit, "right", **holder) for _ in range(200)))
+    assert set(outcomes) == {"checked"} and len(waits) < 10
+    await asyncio.gather(*flood)
+
+
+def test_a_client_is_the_last_that_the_proxy_names():
+    headers = [(b"x-forwarded-for", b"made up"), (b"x-forwarded-for", b"made up, 203.0.113.7")]
+    attempt = Attempt.of({"client": ("10.0.0.1", 50_000), "headers": headers}, b"digest")
+    assert attempt == ("10.0.0.1", b"203.0.113.7", b"digest")

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from counterfoil_chassis.http import guess_limit
-from counterfoil_console.web.session import COOKIE
+from counterfoil_console.web.session import COOKIE, Session
 from counterfoil_contracts.topics import Topic
 from tests.console.browser import open_console
 from tests.support.waiting import eventually
@@ -62,6 +62,21 @@ async def test_a_copy_of_the_cookie_stops_working_at_sign_out_on_every_replica(s
         replies = [await http.get(url + path) for path in ("/", "/cases", "/suppressions")]
     for reply in (*replies, await http.post(closing, data=form)):
         assert reply.headers["location"].startswith("/sign-in")
+
+
+async def test_a_service_that_missed_a_sign_out_learns_of_it_from_the_others(shop, http, closing):
+    await sign_in(http, shop.stack.endpoints["token"])
+    copy, form = dict(http.cookies), {"csrf": csrf_in(await http.get("/cases")), "reason": "Mine"}
+    async with shop.another_console(without="verifier") as url:
+        await http.post(f"{url}/sign-out", data=form)
+    http.cookies = copy
+    for reply in (await http.get("/credits"), await http.post(closing, data=form)):
+        assert reply.headers["location"].startswith("/sign-in")
+
+    session = Session(csrf=form["csrf"])
+    async with shop.database("verifier") as db:
+        revoked = "SELECT true FROM revoked_sessions WHERE session_id = $1"
+        await eventually(lambda: db.fetchval(revoked, session.id))
 
 
 async def test_guesses_at_sign_in_are_slowed_and_lock_nobody_out(shop, http, monkeypatch):

@@ -96,8 +96,11 @@ async def test_a_service_that_missed_a_sign_out_is_told_when_it_is_back(scene, m
     flaky, http = scene
     monkeypatch.setattr(revocations, "RETRY_S", 0.01)
     flaky.otherwise = proxy_error
+    copy = dict(http.cookies)
     await http.post("/sign-out", data={"csrf": csrf_in(await http.get(RESUME))})
-    assert "still trying to tell: verifier, receipts, ingest" in (await http.get("/sign-in")).text
+    assert "no service could record it" in (await http.get("/sign-in")).text
+    http.cookies = copy
+    assert (await http.get(RESUME)).headers["location"].startswith("/sign-in")
 
     told = []
     flaky.otherwise = lambda request: told.append(request.path) or web.Response(status=204)

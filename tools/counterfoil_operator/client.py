@@ -116,9 +116,12 @@ class Api:
     async def sign_out(self, service: Service, remember_s: float) -> None:
         await self._call(service, "/v1/sign-outs", {}, {"remember_s": remember_s})
 
+    async def whoami_at(self, service: Service) -> Caller:
+        return await self.get(service, "/v1/whoami", Caller)
+
     async def whoami(self) -> Caller:
         """Asks all three services, so that an outage of one does not stop anyone signing in."""
-        asking = [asyncio.create_task(self.get(each, "/v1/whoami", Caller)) for each in Service]
+        asking = [asyncio.create_task(self.whoami_at(each)) for each in Service]
         errors: list[ApiError] = []
         try:
             for answer in asyncio.as_completed(asking):
@@ -162,7 +165,7 @@ class Api:
         if reply.status < 300:
             return reply.body
         problem = _parsed(service, Problem, reply.body)
-        if reply.status >= 500:
+        if reply.status >= 500 or problem.cause == "token_not_checked":
             text = f"The {service} service says: {problem.detail}."
             raise ApiError("unavailable", text, in_doubt=not problem.changed_nothing)
         if problem.cause in ("unauthenticated", "too_many_guesses"):

@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from counterfoil_chassis.http.guess_limit import GuessLimit
+from counterfoil_chassis.http.guess_limit import Attempt, GuessLimit, too_many_guesses
 from counterfoil_chassis.http.problems import problem_for
 from counterfoil_contracts.message import MAX_MESSAGE_BYTES, Refusal
 from counterfoil_contracts.review_views import Caller
@@ -66,17 +66,15 @@ class RequestGuard:
     async def _authenticate(self, scope: Scope, authorization: bytes) -> Caller:
         scheme, _, secret = authorization.decode("latin-1").partition(" ")
         if scheme.lower() == "bearer":
-            address, digest = client_address(scope), token_digest(secret.strip())
-            await self._guesses.wait_turn(address, digest)
-            caller = self._callers.get(digest)
-            self._guesses.record(address, digest, valid=caller is not None)
+            attempt = Attempt.of(scope, token_digest(secret.strip()))
+            past_limit = await self._guesses.wait_turn(attempt)
+            caller = self._callers.get(attempt.digest)
+            self._guesses.record(attempt, valid=caller is not None)
             if caller:
                 return caller
+            if past_limit:
+                raise too_many_guesses()
         raise Refusal("unauthenticated", "send a known token as Authorization: Bearer")
-
-
-def client_address(scope: Scope) -> str:
-    return str(scope["client"][0]) if scope.get("client") else ""
 
 
 def token_digest(secret: str) -> bytes:

@@ -25,6 +25,7 @@ _STATUS_OF_CAUSE = {
     "repeated": 409,
     "too_large": 413,
     "too_many_guesses": 429,
+    "token_not_checked": 429,
     "unavailable": 503,
 }
 _HEADERS_OF_STATUS = {

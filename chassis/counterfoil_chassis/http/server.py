@@ -49,6 +49,8 @@ async def serving(app: ASGIApp, settings: ServerSettings) -> AsyncIterator[str]:
         # A URL may hold whatever a caller typed, including an email address.
         access_log=False,
         server_header=False,
+        # The limit on guessing at tokens needs the connection's own address.
+        proxy_headers=False,
         timeout_keep_alive=IDLE_TIMEOUT_S,
         timeout_graceful_shutdown=REQUEST_GRACE_S,
     )

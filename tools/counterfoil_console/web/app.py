@@ -46,7 +46,7 @@ def create_app(settings: Settings, http: httpx.AsyncClient) -> FastAPI:
     )
     app.state.cookies = SessionCookies(settings, http)
     app.state.guesses = GuessLimit()
-    app.state.revocations = Revocations()
+    app.state.revocations = Revocations(app.state.cookies.life_s)
 
     @app.get("/healthz")
     @app.get("/readyz")

@@ -25,6 +25,7 @@ _STATUSES = {
     "not_as_shown": 409,
     "unfinished": 409,
     "too_many_guesses": 429,
+    "token_not_checked": 429,
     "unavailable": 503,
     "no_route": 503,
 }

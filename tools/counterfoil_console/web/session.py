@@ -13,6 +13,7 @@ from fastapi import Depends, Request, Response
 from pydantic import BaseModel, Field
 
 from counterfoil_console.settings import Settings
+from counterfoil_console.web.revocations import Revocations
 from counterfoil_contracts.review_views import Caller, Role
 from counterfoil_operator.client import Api, ApiError
 
@@ -88,12 +89,19 @@ def cookies_of(request: Request) -> SessionCookies:
     return cookies
 
 
+def revocations_of(request: Request) -> Revocations:
+    revocations: Revocations = request.app.state.revocations
+    return revocations
+
+
 async def _signed_in(request: Request) -> Api:
     cookies = cookies_of(request)
     session = cookies.session(request)
     if session.caller is None:
         raise ApiError("unauthenticated", "Sign in first.")
-    return cookies.api(session)
+    api = cookies.api(session)
+    await revocations_of(request).require_signed_in(api, session.id)
+    return api
 
 
 async def _posted(request: Request) -> dict[str, str]:

@@ -3,16 +3,20 @@
 from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 
-from counterfoil_chassis.http.guess_limit import GuessLimit
-from counterfoil_chassis.http.middleware import client_address, token_digest
+from counterfoil_chassis.http.guess_limit import Attempt, GuessLimit, too_many_guesses
+from counterfoil_chassis.http.middleware import token_digest
 from counterfoil_console.web.rendering import render, status_of
-from counterfoil_console.web.revocations import Revocations
-from counterfoil_console.web.session import Posted, Session, cookies_of, local_path
+from counterfoil_console.web.session import Posted, Session, cookies_of, local_path, revocations_of
 from counterfoil_contracts.message import Refusal
 from counterfoil_contracts.review_views import Caller, Role
-from counterfoil_operator.client import ApiError
+from counterfoil_operator.client import ApiError, Service
 
 router = APIRouter()
+
+_NOT_RECORDED = (
+    "You are signed out in this browser, but no service could record it. The console keeps trying."
+    " If someone may have copied your session, replace your token."
+)
 
 
 @router.get("/sign-in")
@@ -41,31 +45,34 @@ async def sign_in(request: Request, form: Posted) -> Response:
 async def _caller(request: Request, session: Session) -> Caller:
     """The services see every sign-in come from the console, so it limits guesses itself too."""
     guesses: GuessLimit = request.app.state.guesses
-    who = client_address(request.scope), token_digest(session.token)
-    await guesses.wait_turn(*who)
+    attempt = Attempt.of(request.scope, token_digest(session.token))
+    try:
+        past_limit = await guesses.wait_turn(attempt)
+    except Refusal as refusal:
+        raise _as_error(refusal) from None
     try:
         caller = await cookies_of(request).api(session).whoami()
     except ApiError as error:
         if error.cause == "unauthenticated":
-            try:
-                guesses.record(*who, valid=False)
-            except Refusal as refusal:
-                raise ApiError(refusal.cause, f"{refusal.detail.capitalize()}.") from None
+            guesses.record(attempt, valid=False)
+            if past_limit:
+                raise _as_error(too_many_guesses()) from None
         raise
-    guesses.record(*who, valid=True)
+    guesses.record(attempt, valid=True)
     return caller
+
+
+def _as_error(refusal: Refusal) -> ApiError:
+    return ApiError(refusal.cause, f"{refusal.detail.capitalize()}.")
 
 
 @router.post("/sign-out")
 async def sign_out(request: Request, _: Posted) -> Response:
     cookies, response = cookies_of(request), RedirectResponse("/sign-in", 303)
     if (session := cookies.session(request)).caller:
-        revocations: Revocations = request.app.state.revocations
-        if untold := await revocations.revoke(cookies.api(session), cookies.life_s):
-            notice = (
-                f"You are signed out. The console is still trying to tell: {', '.join(untold)}."
-            )
-            cookies.set_notice(request, response, notice)
+        untold = await revocations_of(request).revoke(cookies.api(session), session.id)
+        if len(untold) == len(Service):
+            cookies.set_notice(request, response, _NOT_RECORDED)
     cookies.set_session(request, response, Session())
     return response
 
