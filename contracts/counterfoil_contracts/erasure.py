@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, StringConstraints
 from pydantic_core import from_json, to_json
 
-from counterfoil_contracts.fields import Id, Text
+from counterfoil_contracts.fields import Id, Instant, Text
 from counterfoil_contracts.message import Event
 from counterfoil_contracts.topics import Topic
 
@@ -50,12 +50,21 @@ class Erase(Customer):
     reason: Annotated[Text, StringConstraints(pattern=r"\S")]
 
 
+class Erasure(BaseModel):
+    at: Instant
+    actor: str
+    reason: str
+
+
 class Holdings(Customer):
     """What one service holds about a customer, with every name that it knows them by."""
 
     orders: int = 0
     unfinished_orders: int = Field(default=0, description="Not yet settled, or not yet fulfilled.")
     dead_letters: int = 0
+    erasures: list[Erasure] = Field(
+        default=[], description="The earlier ones that named any of these ids, oldest first."
+    )
 
 
 class ErasureProgress(BaseModel):

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from counterfoil_contracts.receipts import ReceiptKind, ReceiptState
+from counterfoil_contracts.review_views import Evidence
 
 ReceiptAction = Literal["resend", "settle", "cancel", "amend"]
 
@@ -110,6 +111,9 @@ class ProviderView(BaseModel):
     since: datetime | None
     next_try_at: datetime | None
     version: int
+    evidence: list[Evidence] = Field(
+        default=[], description="The last resume. The overview leaves it out."
+    )
 
 
 class RestoreView(BaseModel):

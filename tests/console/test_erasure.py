@@ -1,6 +1,7 @@
 """Erasing a customer from their order's page."""
 
 import asyncio
+import re
 
 
 async def test_an_operator_erases_a_customer_and_no_url_holds_their_address(
@@ -30,3 +31,13 @@ async def test_a_double_click_does_not_say_that_the_erasure_is_incomplete(shop, 
         form[name] = await page.input_value(f".decide [name={name}]")
     clicks = [page.request.post(page.url, form=form, max_redirects=0) for _ in "12"]
     assert [reply.status for reply in await asyncio.gather(*clicks)] == [303, 303]
+
+
+async def test_a_second_erase_is_refused_with_who_erased_and_why(shop, operator, colleague):
+    await shop.client.put_recipient("cus-both", "both@buyer.example")
+    for user in (operator, colleague):
+        await user.open("/actions/erase?target=cus-both&version=0")
+    await colleague.enter("reason", "Ticket 9")
+    await operator.enter("reason", "Ticket 10")
+    refusal = await operator.text("[role=alert]")
+    assert re.search(r"operator chose “Erase customer” at .* UTC: Ticket 9$", refusal)

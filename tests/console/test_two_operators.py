@@ -163,3 +163,14 @@ async def test_with_horizon_down_an_accept_says_only_that_nothing_was_done(shop,
     await eventually(previewed)
     await operator.follow("button:text('Accept as paid')")
     await shop.payment("blind", "confirmed")
+
+
+async def test_a_second_resume_is_refused_with_who_resumed_and_why(shop, operator, colleague):
+    await troubles.provider_paused(shop, "resumed-twice")
+    for user in (operator, colleague):
+        await user.open("/")
+        await user.choose("resume")
+    await colleague.enter("reason", "The key is replaced")
+    await operator.enter("reason", "Trying again")
+    refusal = await operator.text("[role=alert]")
+    assert "operator chose “Resume sending”" in refusal and "UTC: The key is replaced" in refusal

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel, ValidationError
 
-from counterfoil_contracts.erasure import Customer, ErasureProgress, Holdings
+from counterfoil_contracts.erasure import Customer, Erasure, ErasureProgress, Holdings
 from counterfoil_operator.client import Api, ApiError, Service
 from counterfoil_operator.search import may_be_an_address
 
@@ -30,6 +30,7 @@ class CustomerRecord(BaseModel):
     orders: int
     unfinished_orders: int
     dead_letters: int
+    erasures: list[Erasure]
 
 
 async def find_customer(api: Api, name: str, *, is_order: bool = False) -> CustomerRecord:
@@ -48,6 +49,8 @@ async def find_customer(api: Api, name: str, *, is_order: bool = False) -> Custo
         orders=max(verifier.orders, receipts.orders),
         unfinished_orders=verifier.unfinished_orders,
         dead_letters=sum(each.dead_letters for each in (receipts, verifier, ingest)),
+        # The receipt sender is told last, so its erasures are those that reached all three.
+        erasures=receipts.erasures,
     )
 
 

@@ -7,12 +7,13 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from counterfoil_contracts.credit_views import CreditHistory
-from counterfoil_contracts.receipt_views import ReceiptView, SuppressionView
+from counterfoil_contracts.receipt_views import ProviderView, ReceiptView, SuppressionView
 from counterfoil_contracts.review_views import ActionRecord, CaseWithEvidence, DeadLetterWithBytes
 from counterfoil_operator import orders, targets
 from counterfoil_operator.actions import ACTIONS, Action, Field, Result
 from counterfoil_operator.cases import CaseDetails
 from counterfoil_operator.client import Api, ApiError, Service, segment
+from counterfoil_operator.erasure import CustomerRecord
 from counterfoil_operator.formats import utc
 from counterfoil_operator.orders import OrderDetails
 from counterfoil_operator.previews import Fields, Preview
@@ -87,8 +88,8 @@ async def propose(
         changed = "Nothing was done. The record has changed since it was shown."
         raise ApiError("stale", f"{changed} {_latest(decisions) or target.status}")
     if action.name not in target.actions:
-        closed = f"{target.id} does not allow {action.name} now."
-        raise ApiError("conflict", f"Nothing was done. {closed} {target.status}")
+        closed = f"Nothing was done. {target.id} does not allow {action.name} now."
+        raise ApiError("conflict", f"{closed} {target.status} {_latest(decisions)}".strip())
     if order and target.service in order.errors:
         raise order.errors[target.service]
     fields = {
@@ -180,8 +181,12 @@ async def _decisions(api: Api, target: Target, *read: OrderDetails | None) -> li
     if isinstance(record, SuppressionView):
         record = (await targets.read_receipt(api, record.receipt_key)).record
     entries = [(e.at, e.actor, e.kind, e.detail) for order in read if order for e in order.timeline]
-    if isinstance(record, CaseWithEvidence | CreditHistory | DeadLetterWithBytes | ReceiptView):
+    if isinstance(
+        record, CaseWithEvidence | CreditHistory | DeadLetterWithBytes | ProviderView | ReceiptView
+    ):
         entries += ((e.at, e.actor, e.kind, e.detail) for e in record.evidence)
+    if isinstance(record, CustomerRecord):
+        entries += ((e.at, e.actor, "erase", {"reason": e.reason}) for e in record.erasures)
     decisions = {
         Decision(at, actor, _OTHER_EVIDENCE.get(kind, kind), detail["reason"])
         for at, actor, kind, detail in entries

@@ -22,7 +22,14 @@ from counterfoil_chassis.kafka.subscription import Subscription
 from counterfoil_chassis.kafka.topic_reader import read_topic
 from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_chassis.runtime.worker import Worker
-from counterfoil_contracts.erasure import Customer, CustomerErased, Erase, ErasureProgress, Holdings
+from counterfoil_contracts.erasure import (
+    Customer,
+    CustomerErased,
+    Erase,
+    Erasure,
+    ErasureProgress,
+    Holdings,
+)
 from counterfoil_contracts.keys import event_id
 
 SUBJECT = "erasure"
@@ -41,6 +48,12 @@ _FINISH = """
 UPDATE tombstones t SET pending = false, published = true
 FROM unnest($2::text[], $3::timestamptz[]) AS done (name, erased_at)
 WHERE t.kind = $1 AND t.name = done.name COLLATE "C" AND t.erased_at = done.erased_at
+"""
+_EARLIER = f"""
+SELECT at, actor, detail ->> 'reason' AS reason FROM evidence
+WHERE subject = '{SUBJECT}' AND kind = 'erase'
+  AND ((detail -> 'customer_ids')::jsonb ?| $1 OR (detail -> 'order_ids')::jsonb ?| $2)
+ORDER BY id
 """
 _FIELDS = {Kind.CUSTOMER: "customer_ids", Kind.ORDER: "order_ids", Kind.LETTER: "letter_digests"}
 
@@ -97,6 +110,8 @@ class Eraser:
             """What this service holds about the customer. It changes nothing."""
             held = await self.own.find(self.db, customer)
             held.dead_letters = len(await dead_letters.find(self.db, held))
+            earlier = await self.db.fetch(_EARLIER, held.customer_ids, held.order_ids)
+            held.erasures = [Erasure(**row) for row in earlier]
             return held
 
         @router.post("", status_code=202)

@@ -12,3 +12,9 @@ async def evidence_for(db: Database, subjects: Sequence[str]) -> dict[str, list[
     for row in await db.fetch(query, subjects):
         found[row["subject"]].append(Evidence.model_validate(dict(row)))
     return found
+
+
+async def latest_evidence(db: Database, subject: str, kind: str) -> list[Evidence]:
+    """One entry, or none."""
+    query = "SELECT * FROM evidence WHERE subject = $1 AND kind = $2 ORDER BY id DESC LIMIT 1"
+    return [Evidence.model_validate(dict(row)) for row in await db.fetch(query, subject, kind)]

@@ -7,6 +7,7 @@ from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.http.auth import Operator, Support
 from counterfoil_chassis.http.paging import Limit
 from counterfoil_chassis.http.problems import not_found, require_version
+from counterfoil_chassis.review.evidence import latest_evidence
 from counterfoil_contracts.fields import Instant, Text
 from counterfoil_contracts.message import Refusal
 from counterfoil_contracts.receipt_views import (
@@ -66,7 +67,9 @@ def sending_routes(db: Database, settings: Settings, views: Views) -> APIRouter:
     async def show_provider(_: Support, name: str) -> ProviderView:
         if name.lower() != settings.email_provider:
             raise Refusal("not_found", f"receipts go through {settings.email_provider}")
-        return provider_view(await provider_health.read_status(db, settings.email_provider))
+        view = provider_view(await provider_health.read_status(db, settings.email_provider))
+        view.evidence = await latest_evidence(db, provider_health.subject(view.name), "resume")
+        return view
 
     @router.post("/providers/{name}/resume")
     async def resume(caller: Operator, name: str, action: Action) -> ProviderView:
