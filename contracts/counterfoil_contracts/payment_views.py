@@ -267,6 +267,9 @@ class AcceptPreview(BaseModel):
     fulfils_order: bool
     opens_cases: list[str] = Field(description="The summary of each case that it would open.")
     closes_payments: list[str] = Field(description="Others whose money it would take.")
+    amount_refunded_minor: int | None = Field(
+        default=None, description="How much of a card payment has already been refunded."
+    )
 
 
 class Release(Action):

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from counterfoil_contracts.credit_views import CreditHistory
+from counterfoil_contracts.money import card_decimals, to_decimal
 from counterfoil_contracts.payment_views import AcceptPreview, OrderHistory, PaymentView
 from counterfoil_contracts.receipt_views import NextSend, ReceiptPage, SuppressionView
 from counterfoil_contracts.refunds import RefundView
@@ -109,6 +110,10 @@ def _of_accept(preview: AcceptPreview, order: OrderDetails, named: Mapping[str, 
         "Also closes": ", ".join(preview.closes_payments),
     }
     warnings = [] if preview.fulfils_order else [_ALREADY_PAID]
+    if refunded_minor := preview.amount_refunded_minor:
+        asset = payment.received[0].asset
+        refunded = money(to_decimal(refunded_minor, card_decimals(asset)), asset)
+        warnings.append(f"{refunded} of this money has already been refunded.")
     warnings += (f"It opens a case. {summary}" for summary in preview.opens_cases)
     warnings += (*_taken_back(order, payment), *_dismissals(order))
     body = {**named, "order_version": order.history.version}

@@ -25,6 +25,7 @@ from counterfoil_contracts.review_views import Action, Caller
 from payment_verifier.api import views
 from payment_verifier.api.deciding import Accepted, accepting, preview
 from payment_verifier.domain import unclaimed
+from payment_verifier.domain.claims import being_returned
 from payment_verifier.domain.credits import Credit
 from payment_verifier.rails.interface import Rail
 from payment_verifier.store import credits, decisions
@@ -72,11 +73,14 @@ def credit_routes(store: Store, rails: Mapping[str, Rail]) -> APIRouter:
     @router.get("/{credit_id}")
     async def show_credit(_: Support, credit_id: Id) -> CreditHistory:
         credit, order_id = await _read(store, credit_id)
-        actions = unclaimed.actions_for(credit)
+        actions, outlook = unclaimed.actions_for(credit), unclaimed.outlook(credit)
+        if "give" in actions and (refunds := await credits.refunds_of(store.db, credit_id)):
+            actions.remove("give")
+            outlook = being_returned(refunds)
         likely = await credits.suggestions(store.db, [credit_id] if "give" in actions else [])
         return CreditHistory(
             **dict(_view(credit, order_id)),
-            what_happens_next=unclaimed.outlook(credit),
+            what_happens_next=outlook,
             actions=actions,
             suggestions=likely.get(credit_id, []),
             evidence=(await evidence_for(store.db, [credit_id]))[credit_id],

@@ -102,6 +102,7 @@ async def preview(accept: AbstractAsyncContextManager[Accepted]) -> AcceptPrevie
         fulfils_order=order.fulfilled_by == payment.payment_id,
         opens_cases=[case.summary for case in changes.opened],
         closes_payments=[other for other in changes.updated if other != payment.payment_id],
+        amount_refunded_minor=payment.transfer.refunded_minor if payment.transfer else None,
     )
 
 

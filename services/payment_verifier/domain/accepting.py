@@ -6,7 +6,7 @@ from dataclasses import replace
 from counterfoil_contracts.payments import PaymentState, Reason, Received
 from counterfoil_contracts.review_views import Action
 from payment_verifier.domain.changes import Case, Changes
-from payment_verifier.domain.claims import Claims, choosing, named_claimant
+from payment_verifier.domain.claims import Claims, being_returned, choosing
 from payment_verifier.domain.errors import Conflict, Refused
 from payment_verifier.domain.fulfilment import confirm
 from payment_verifier.domain.legs import credits_that_meet
@@ -104,7 +104,7 @@ def _require_free_money(payment: Payment, transfer: Transfer, claims: Claims) ->
     if transfer.credits and not claims.open_to(payment, transfer.credits):
         claimant = claims.claimant(transfer.credits[0])
         if claimant and claims.held_by_a_refund(transfer.credits[0]):
-            raise Conflict("tx_hash", f"is counted for {named_claimant(claimant)}")
+            raise Conflict("tx_hash", f"cannot be accepted. {being_returned([claimant])}")
         raise Conflict("tx_hash", f"has already confirmed payment {claimant}")
 
 

@@ -88,6 +88,18 @@ def named_claimant(claimant: str) -> str:
     return f"payment {claimant}" if refund_id == claimant else f"refund {refund_id}"
 
 
+def being_returned(refunds: Iterable[str]) -> str:
+    """Why money that these refunds return, even in part, cannot pay for an order.
+
+    Such a refund is published as taking nothing from any order, and a credit is never split.
+    """
+    return (
+        f"Some or all of this money is returned by {' and '.join(map(named_claimant, refunds))}, so"
+        " it cannot pay for an order: the receipt would show more than the shop kept. Refund any"
+        " that is left, and ask the buyer to pay again."
+    )
+
+
 def with_free_credits(claims: Claims, payment: Payment, verdict: Verdict) -> Verdict:
     """A rail's confirmation, changed as needed now that we know which credits are taken.
 

@@ -45,4 +45,5 @@ async def test_a_mismatch_that_was_refunded_cannot_be_accepted(refunded):
     version = (await seller.get("/v1/payments/pay"))["state_version"]
     accept = {"reason": "near enough", "version": version, "tx_hash": paid.hash}
     reply = await seller.api.post("/v1/payments/pay/accept", json=accept)
-    assert (reply.status_code, reply.json()["detail"]) == (409, "tx_hash: is counted for refund rf")
+    assert reply.status_code == 409
+    assert "is returned by refund rf, so it cannot pay for an order" in reply.json()["detail"]

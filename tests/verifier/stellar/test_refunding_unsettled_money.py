@@ -47,3 +47,18 @@ async def test_a_requests_money_is_refunded_in_parts_through_a_failed_submission
     await world.run(15)
     assert await seller.status("rest") == "succeeded"
     assert (await world.cases(), await in_review(seller)) == ([], [])
+
+
+async def test_a_partly_refunded_credit_says_why_it_cannot_be_given(world, seller):
+    await ask(world, for_s=10)
+    await seller.land(world.buyer.pay(world.shop, "6", USDC, memo="order-1"))
+    await world.run(25)
+    (credit,) = (await seller.get("/v1/credits"))["items"]
+    path = f"/v1/credits/{credit['credit_id']}"
+    assert "give" in (await seller.get(path))["actions"]
+
+    await seller.post(refund(seller.sign("4"), of={"order_id": "order-1", "payment_id": "pay"}))
+    await world.run(15)
+    shown = await seller.get(path)
+    assert "give" not in shown["actions"]
+    assert "returned by refund rf, so it cannot pay for an order" in shown["what_happens_next"]
