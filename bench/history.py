@@ -38,6 +38,8 @@ WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped AND atti
 CUSTOMER = "customer-of-the-patterns"
 # The names of an order with a surplus and a pending refund, and of a suppressed address.
 ODD_ONE = "odd-one"
+# The names of an order whose receipt has unusable items, and whose refund paid the wrong amount.
+FLAWED_ONE = "flawed-one"
 SUPPRESSED = "0" * 64
 
 _SUPPRESS = """
@@ -46,6 +48,9 @@ WITH first AS (
     RETURNING address_hash, attempt_id)
 INSERT INTO receipts.suppressions (address_hash, attempt_id, cause, since)
 SELECT *, 'complained', now() FROM first
+"""
+_ALL_ADDED_UP = """
+SELECT NOT EXISTS (SELECT FROM verifier.changed_hours WHERE hour < verifier.hour_of(now()))
 """
 
 
@@ -84,10 +89,19 @@ async def fill(client: Client, horizon: Horizon, settled: int, overdue: int) -> 
             )
         )
         unreported = await _add_odd_ones(client, horizon, db)
+        await _add_flawed_one(client, horizon)
         await db.execute("VACUUM ANALYZE")
+        await wait_for_totals(db)
         await _set_wal_size(db, "DEFAULT")
         await db.execute("CHECKPOINT")
     return unreported
+
+
+async def wait_for_totals(db: asyncpg.Pool | asyncpg.Connection) -> None:
+    """In service the verifier adds up each hour as it ends. Here the hours all arrive at once."""
+    await db.execute("SELECT pg_notify('verifier', 'totals')")
+    await eventually(partial(db.fetchval, _ALL_ADDED_UP), timeout_s=600)
+    await db.execute("VACUUM ANALYZE verifier.hourly_totals, verifier.changed_hours")
 
 
 async def _add_odd_ones(client: Client, horizon: Horizon, db: asyncpg.Pool) -> str:
@@ -114,6 +128,24 @@ async def _add_odd_ones(client: Client, horizon: Horizon, db: asyncpg.Pool) -> s
     await eventually(partial(client.get, "verifier", "/v1/dead-letters"), _has_items)
     await db.execute(_SUPPRESS, SUPPRESSED, copy_of("paid", 1).provider_message_id)
     return unreported.hash
+
+
+async def _add_flawed_one(client: Client, horizon: Horizon) -> None:
+    buyer, till = Wallet("bench flawed one"), Wallet("bench till")
+    await horizon.open_accounts([buyer.address, till.address], "1000")
+    paid, back = buyer.pay(SHOP, "12.50", USDC), till.pay(buyer.address, "2", USDC)
+    await horizon.control("POST", "transactions", envelopes=[paid.xdr, back.xdr], close=True)
+    await client.put_recipient(FLAWED_ONE, mail.address(FLAWED_ONE))
+    items = [{"name": "Less than the price", "quantity": 1, "unit_amount": "9.99"}]
+    terms = {"customer_id": FLAWED_ONE, "items": items}
+    await client.submit(paid.message(FLAWED_ONE, FLAWED_ONE) | terms)
+    await eventually(partial(client.receipts, FLAWED_ONE), lambda its: its and its[0]["cause"])
+    reported = {"expected": [Leg(buyer.address, "3", USDC)._asdict()]}
+    refund = back.message(FLAWED_ONE, FLAWED_ONE, bare_hash=True, stellar=reported)
+    refund |= {"type": "refund.submitted", "refund_id": FLAWED_ONE}
+    await client.call("POST", "verifier", "/v1/refunds", json=refund)
+    read = partial(client.get, "verifier", f"/v1/refunds/{FLAWED_ONE}")
+    await eventually(read, lambda shown: "record" in shown["actions"])
 
 
 def _has_items(page: Json) -> bool:

@@ -2,15 +2,17 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager
 from random import Random
 
 import httpx
 
 from bench import mail
-from bench.history import CUSTOMER, ODD_ONE, SUPPRESSED, copy_of
+from bench.history import CUSTOMER, FLAWED_ONE, ODD_ONE, SUPPRESSED, copy_of
 from bench.lab import WrongResult
 from bench.meter import Run, percentile
+from counterfoil_contracts.refunds import REFUND_SUBJECT
 from counterfoil_sandbox.client import Client
 
 VISITS = 20
@@ -37,10 +39,7 @@ async def time_pages(
 
 async def time_visits(client: Client, visits: Iterable[Visit]) -> dict[str, Run]:
     timings: dict[str, list[float]] = {}
-    async with httpx.AsyncClient(
-        base_url=client.endpoints["console"], follow_redirects=True, timeout=300, trust_env=False
-    ) as browser:
-        csrf = await _sign_in(browser, client.endpoints["token"])
+    async with signed_in(client) as (browser, csrf):
         for name, path, shows in visits:
             started = time.monotonic()
             if isinstance(path, tuple):
@@ -79,6 +78,10 @@ async def _all_visits(
     of_spare = f"target={spare['credit_id']}&version={spare['version']}"
     accept = f"/actions/accept?{of_late}", {"tx_hash": unreported}
     give = f"/actions/give?{of_spare}", {"payment_id": late.payment_id}
+    [flawed] = await client.receipts(FLAWED_ONE)
+    amend = f"/actions/amend?target={flawed['receipt_key']}&version={flawed['version']}"
+    refund = await client.get("verifier", f"/v1/refunds/{FLAWED_ONE}")
+    of_refund = f"target={REFUND_SUBJECT}{FLAWED_ONE}&version={refund['state_version']}"
     return [
         *_visits(settled, overdue, first_case, rng),
         ("Search by receipt number", receipt["number"], paid.payment_id),
@@ -91,6 +94,10 @@ async def _all_visits(
         ("Accept form", accept, "What this will do"),
         ("Give form", give, "What this will do"),
         ("Set aside form", f"/actions/set-aside?{of_spare}", "What this will do"),
+        ("Amend form", amend, "What this will do"),
+        ("Abandon form", f"/actions/abandon?{of_refund}", "What this will do"),
+        ("Record form", f"/actions/record?{of_refund}", "What this will do"),
+        ("PDF download", f"/receipts/pdf?key={receipt['receipt_key']}", "%PDF-"),
         ("Credit page", f"/credits/{spare['credit_id']}", ODD_ONE),
         ("Dead letter page", f"/dead-letters/verifier/{letter['id']}", "Discard"),
     ]
@@ -130,11 +137,15 @@ def _visits(settled: int, overdue: int, first_case: int, rng: Random) -> Iterato
     yield "Credits of one payment", f"/credits?payment_id={paid.payment_id}", paid.payment_id
 
 
-async def _sign_in(browser: httpx.AsyncClient, token: str) -> str:
-    """Returns the new session's CSRF token."""
+@asynccontextmanager
+async def signed_in(client: Client) -> AsyncIterator[tuple[httpx.AsyncClient, str]]:
+    """An operator's browser, and its session's CSRF token."""
 
     def csrf_in(reply: httpx.Response) -> str:
         return re.findall(r'name="csrf" value="([^"]+)"', reply.raise_for_status().text)[0]
 
-    form = {"csrf": csrf_in(await browser.get("/sign-in")), "token": token}
-    return csrf_in(await browser.post("/sign-in", data=form))
+    async with httpx.AsyncClient(
+        base_url=client.endpoints["console"], follow_redirects=True, timeout=300, trust_env=False
+    ) as browser:
+        form = {"csrf": csrf_in(await browser.get("/sign-in")), "token": client.endpoints["token"]}
+        yield browser, csrf_in(await browser.post("/sign-in", data=form))

@@ -12,6 +12,7 @@ from bench.lab import Lab, require_equal
 from bench.meter import Run
 from bench.pages import time_pages
 from bench.results import Sheet
+from bench.rows.pdf import SELLER
 from bench.rows.verify import PAYMENTS, verifier
 from counterfoil_sandbox.client import Client
 from counterfoil_sandbox.stack import SERVICES, Stack
@@ -23,9 +24,10 @@ FULL, EMPTY = "Verifier, with that history", "Verifier, on an empty database"
 
 async def measure(lab: Lab, sheet: Sheet) -> None:
     settled, overdue, rng = lab.sized(SETTLED), lab.sized(OVERDUE), Random(1)
+    settings = history.PATTERN_SETTINGS | SELLER
     async with (
         open_horizon(lab) as horizon,
-        lab.stack(*SERVICES, "console", horizon_url=horizon.url, **history.PATTERN_SETTINGS) as (
+        lab.stack(*SERVICES, "console", horizon_url=horizon.url, **settings) as (
             stack,
             client,
         ),

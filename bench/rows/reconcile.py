@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import asyncpg
 
+from bench.history import wait_for_totals
 from bench.lab import Lab, require_equal
 from bench.pages import Visit, time_visits
 from bench.payments import SHOP
@@ -49,6 +50,12 @@ _FILL = (
     """,
 )
 
+_RARE_ACCOUNT, _RARE_ASSET = "a-rare-account", "a-rare-asset"
+_RARE_CREDIT = """
+INSERT INTO credits (credit_id, network, tx_hash, destination, asset, amount, closed_at, payment_id)
+VALUES ('rare:0', 'history', 'rare', $1, $2, 77.25, $3, 'rare')
+"""
+
 
 async def measure(lab: Lab, sheet: Sheet) -> None:
     """The time includes starting the command."""
@@ -59,7 +66,9 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         try:
             for statement in _FILL:
                 await db.execute(statement, SHOP, since, MONTH / count, count)
+            await db.execute(_RARE_CREDIT, _RARE_ACCOUNT, _RARE_ASSET, since)
             await db.execute("VACUUM ANALYZE")
+            await wait_for_totals(db)
         finally:
             await db.close()
 
@@ -88,4 +97,6 @@ def _pages(since: datetime) -> list[Visit]:
         ("Money page for one day", f"/money?since={day}&until={day}", "Paid for orders"),
         ("Rows of the largest figure", f"{rows}paid_for_orders", "12.50"),
         ("Rows of a figure that has none", f"{rows}unclaimed", "Unclaimed"),
+        ("Credits in a rare asset", f"/credits?asset={_RARE_ASSET}", "77.25"),
+        ("Credits to a rare account", f"/credits?account={_RARE_ACCOUNT}", "77.25"),
     ]
