@@ -1,8 +1,9 @@
 """Removes free text from the tables that every service has."""
 
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from counterfoil_chassis.db.compressed_json import CompressedJson
 from counterfoil_chassis.db.transaction import Transaction, columns
 from counterfoil_chassis.kafka.subscription import dead_letter_subject
 from counterfoil_contracts.erasure import ERASED_TEXT, json_without_text
@@ -41,24 +42,29 @@ class JsonColumn(NamedTuple):
     table: str
     by: str
     name: str
-    type: Literal["text", "json", "bytea"]
+    type: Literal["text", "json", "bytea"] | CompressedJson
 
     async def erase(self, tx: Transaction, wanted: Collection[str]) -> None:
         table, by, name, kind = self
-        as_bytes = kind == "bytea"
+        as_bytes = kind not in ("text", "json")
         rows = await tx.fetch(
             f"""SELECT ctid::text, {name if as_bytes else f"{name}::text"} FROM {table}
             WHERE {by} = ANY($1::text[]) AND {name} IS NOT NULL ORDER BY {by} FOR NO KEY UPDATE""",
             wanted,
         )
         if rows:
-            value = "convert_to(new.value, 'UTF8')" if as_bytes else f"new.value::{kind}"
+            value = "new.value" if as_bytes else f"convert_from(new.value, 'UTF8')::{kind}"
             await tx.execute(
                 f"""UPDATE {table} t SET {name} = {value}
-                FROM unnest($1::text[], $2::text[]) AS new (place, value)
+                FROM unnest($1::text[], $2::bytea[]) AS new (place, value)
                 WHERE t.ctid = new.place::tid AND t.ctid = ANY($1::text[]::tid[])""",
-                *columns(((place, json_without_text(document)) for place, document in rows), 2),
+                *columns(((place, self._without_text(stored)) for place, stored in rows), 2),
             )
+
+    def _without_text(self, stored: Any) -> bytes:
+        if isinstance(self.type, CompressedJson):
+            return self.type.compress(json_without_text(self.type.expand(stored)))
+        return json_without_text(stored).encode()
 
 
 # The messages are still published, under the same event ids.
