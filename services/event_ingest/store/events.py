@@ -74,6 +74,6 @@ def retention_rules(keep_bodies: timedelta) -> list[Retention]:
         Retention(
             "events", "received_at", keep_bodies, "raw IS NOT NULL", ("raw", "address_marks")
         ),
-        Retention("events", "received_at", max(keep_bodies, DEDUPE_RETENTION)),
+        Retention("events", "received_at", max(keep_bodies, DEDUPE_RETENTION), "raw IS NULL"),
         Retention("mailgun_tokens", "received_at", TOKEN_RETENTION),
     ]
