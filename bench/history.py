@@ -42,6 +42,9 @@ ODD_ONE = "odd-one"
 FLAWED_ONE = "flawed-one"
 SUPPRESSED = "0" * 64
 
+_NUMBERED = """
+SELECT receipt_key, digits FROM receipts.receipts JOIN receipts.snapshots USING (payment_id)
+"""
 _SUPPRESS = """
 WITH first AS (
     UPDATE receipts.attempts SET address_hash = $1 WHERE provider_message_id = $2
@@ -180,6 +183,9 @@ async def _make_patterns(
     sent = "SELECT attempt_id, provider_message_id FROM receipts.attempts WHERE facts <> '{}'"
     attempt_id, message_id = await eventually(partial(db.fetchrow, sent))
     patterns["paid"] |= {attempt_id: "md5('attempt' || n)", message_id: "md5('messagepaid' || n)"}
+    key, digits = await db.fetchrow(_NUMBERED)
+    key_of_copy = _varied(f"'{key}'", key, "text", patterns["paid"])
+    patterns["paid"][digits] = f"receipts.receipt_digits({key_of_copy})"
     return patterns
 
 

@@ -10,6 +10,7 @@ from bench.lab import Lab, require_equal
 from bench.results import Sheet
 from counterfoil_sandbox.client import Client, eventually
 from counterfoil_sandbox.stack import SERVICES, Stack
+from receipt_sender.store.snapshots import SNAPSHOT
 
 PAYMENTS = 50_000
 CUSTOMER = "customer-to-erase"
@@ -22,13 +23,11 @@ UPDATE receipts.receipts SET customer_id = $1 WHERE payment_id = ANY($2::text[])
 """
 _DESCRIBE = (
     """UPDATE verifier.payments SET request = '{"description":"For Ada",' || substr(request, 2)""",
-    """UPDATE receipts.snapshots
-    SET confirmed = replace(confirmed, '"description":null', '"description":"For Ada"')""",
     "VACUUM ANALYZE",
 )
 _DESCRIBED = """
 SELECT (SELECT count(*) FROM verifier.payments WHERE request LIKE '%For Ada%'),
-       (SELECT count(*) FROM receipts.snapshots WHERE confirmed LIKE '%For Ada%')
+       (SELECT count(*) FROM receipts.snapshots WHERE confirmed = $1)
 """
 
 
@@ -46,9 +45,10 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
             async with asyncpg.create_pool(client.endpoints["postgres"], min_size=1) as db:
                 ids = [history.copy_of("paid", 2 * n + 1).payment_id for n in range(count)]
                 await db.execute(_CHOOSE, CUSTOMER, ids)
+                snapshot = await _describe_snapshots(db)
                 for statement in _DESCRIBE:
                     await db.execute(statement)
-                (before,) = await db.fetch(_DESCRIBED)
+                (before,) = await db.fetch(_DESCRIBED, snapshot)
 
                 logged = _log_bytes(stack)
                 meter = lab.meter(**{name: stack.replicas[name][0] for name in SERVICES})
@@ -58,9 +58,17 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
                 await eventually(partial(_remaining, client), lambda n: n == 0, timeout_s=600)
                 run = meter.read(count) | {"log_bytes": _log_bytes(stack) - logged}
 
-                (after,) = await db.fetch(_DESCRIBED)
+                (after,) = await db.fetch(_DESCRIBED, snapshot)
                 require_equal("rows with text", list(after), [each - count for each in before])
                 sheet.add("Payments erased", run)
+
+
+async def _describe_snapshots(db: asyncpg.Pool) -> bytes:
+    """Gives every snapshot the same text, and returns the bytes that each now holds."""
+    plain = SNAPSHOT.expand(await db.fetchval("SELECT confirmed FROM receipts.snapshots LIMIT 1"))
+    described = SNAPSHOT.compress(plain.replace(b'"description":null', b'"description":"For Ada"'))
+    await db.execute("UPDATE receipts.snapshots SET confirmed = $1", described)
+    return described
 
 
 async def _remaining(client: Client) -> int:

@@ -12,13 +12,15 @@ from counterfoil_contracts.receipts import ReceiptKind
 from receipt_sender.domain.amendments import AMENDABLE
 from receipt_sender.domain.document import Document, Parties, Refund, Seller, document_number
 from receipt_sender.store.send_queue import Lease
+from receipt_sender.store.snapshots import SNAPSHOT
 
 READ_SNAPSHOTS = """
-SELECT receipt_key, confirmed, amended FROM snapshots WHERE receipt_key = ANY($1::text[])
+SELECT receipt_key, confirmed, amended FROM receipts JOIN snapshots USING (payment_id)
+WHERE receipt_key = ANY($1::text[])
 """
 
 READ_REFUNDS = """
-SELECT r.receipt_key, r.kind, amended, f.refund_id, asset, amount, f.created_at,
+SELECT r.receipt_key, r.kind, f.refund_id, asset, amount, f.created_at,
        original.receipt_key AS original_key, note.receipt_key AS note_key,
        CASE WHEN failed_version > succeeded_version THEN failed_at END AS failed_at,
        CASE WHEN note.state <> 'queued' THEN EXISTS (
@@ -29,7 +31,6 @@ SELECT r.receipt_key, r.kind, amended, f.refund_id, asset, amount, f.created_at,
 FROM receipts AS r
 JOIN refunds AS f USING (payment_id, refund_id)
 JOIN receipts AS original ON original.payment_id = r.payment_id AND original.kind = 'receipt'
-JOIN snapshots ON snapshots.receipt_key = original.receipt_key
 JOIN receipts AS note
     ON (note.payment_id, note.kind, note.refund_id) = (r.payment_id, 'credit_note', r.refund_id)
 WHERE r.receipt_key = ANY($1::text[])
@@ -40,10 +41,7 @@ SELECT receipt_key FROM receipts
 WHERE payment_id = (SELECT payment_id FROM receipts WHERE receipt_key = $1)
 """
 
-AMEND = """
-UPDATE snapshots SET amended = $2
-WHERE receipt_key = (SELECT receipt_key FROM receipts WHERE payment_id = $1 AND kind = 'receipt')
-"""
+AMEND = "UPDATE snapshots SET amended = $2 WHERE payment_id = $1"
 
 # Only for receipts that are still leased, so that this cannot bring back a name after an erasure.
 SAVE_PARTIES = """
@@ -72,15 +70,15 @@ async def read(db: Database | Transaction, keys: Iterable[str]) -> dict[str, Doc
     refunds = {row["receipt_key"]: row for row in rows}
     documents = {}
     for key, confirmed, amended in await db.fetch(READ_SNAPSHOTS, wanted):
+        number, payment = document_number(key), _payment(SNAPSHOT.expand(confirmed), amended)
         if row := refunds.get(key):
-            payment, kind = _payment(confirmed, row["amended"]), ReceiptKind(row["kind"])
-            documents[key] = Document(document_number(key), payment, kind, _refund(row))
+            documents[key] = Document(number, payment, ReceiptKind(row["kind"]), _refund(row))
         else:
-            documents[key] = Document(document_number(key), _payment(confirmed, amended))
+            documents[key] = Document(number, payment)
     return documents
 
 
-def _payment(confirmed: str, amended: str | None) -> PaymentConfirmed:
+def _payment(confirmed: bytes, amended: str | None) -> PaymentConfirmed:
     if amended is None:
         return PaymentConfirmed.model_validate_json(confirmed)
     return PaymentConfirmed.model_validate(orjson.loads(confirmed) | orjson.loads(amended))

@@ -11,6 +11,7 @@ from counterfoil_contracts.email_events import address_hash
 from counterfoil_contracts.erasure import MAX_NAMES, Customer, Holdings
 from receipt_sender.domain.receipt import CaseKind
 from receipt_sender.store import recipients
+from receipt_sender.store.snapshots import SNAPSHOT
 
 # An attempt keeps its address's hash, so this also finds a customer whose address was deleted.
 CUSTOMERS_AT = """
@@ -38,10 +39,10 @@ ORDERS_OF_CUSTOMER = """
 SELECT DISTINCT order_id FROM receipts WHERE customer_id = $1 AND created_at <= $2
 """
 
-RECEIPTS_OF_ORDERS = "SELECT receipt_key FROM receipts WHERE order_id = ANY($1::text[])"
+RECEIPTS_OF_ORDERS = "SELECT receipt_key, payment_id FROM receipts WHERE order_id = ANY($1::text[])"
 
-_SNAPSHOTS = JsonColumn("snapshots", "receipt_key", "confirmed", "text")
-_AMENDMENTS = JsonColumn("snapshots", "receipt_key", "amended", "text")
+_SNAPSHOTS = JsonColumn("snapshots", "payment_id", "confirmed", SNAPSHOT)
+_AMENDMENTS = JsonColumn("snapshots", "payment_id", "amended", "text")
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,13 @@ class ReceiptTables(OwnTables):
     async def erase_orders(
         self, tx: Transaction, order_ids: list[str], actor: str | None
     ) -> list[str]:
-        # Otherwise a credit note could copy a snapshot from just before it was erased.
+        # Otherwise a confirmation that is being stored would keep its text.
         await recipients.block_intake(tx)
-        keys = [key for (key,) in await tx.fetch(RECEIPTS_OF_ORDERS, order_ids)]
+        rows = await tx.fetch(RECEIPTS_OF_ORDERS, order_ids)
+        keys, payment_ids = [key for key, _ in rows], [payment_id for _, payment_id in rows]
         await recipients.erase_attempts(tx, keys, actor)
-        await _SNAPSHOTS.erase(tx, keys)
-        await _AMENDMENTS.erase(tx, keys)
+        await _SNAPSHOTS.erase(tx, payment_ids)
+        await _AMENDMENTS.erase(tx, payment_ids)
         return keys
 
     def _hashes(self, addresses: list[str]) -> set[str]:

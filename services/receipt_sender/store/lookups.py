@@ -8,8 +8,8 @@ _FIND = f"""
 SELECT receipt_key FROM (
     SELECT receipt_key, position FROM receipts WHERE receipt_key = ANY(ARRAY(
         SELECT $1::text
-        UNION ALL SELECT receipt_key FROM snapshots
-                  WHERE receipt_digits(receipt_key) COLLATE "C" = $2
+        UNION ALL SELECT receipt_key FROM snapshots JOIN receipts USING (payment_id)
+                  WHERE digits = $2 AND kind = 'receipt'
         UNION ALL SELECT receipt_key FROM receipts
                   WHERE receipt_digits(receipt_key) COLLATE "C" = $2 AND receipt_key LIKE 'credit%'
         UNION ALL SELECT receipt_key FROM attempts WHERE attempt_id = $3

@@ -7,14 +7,15 @@ from typing import NamedTuple
 from counterfoil_chassis.db.transaction import Transaction, columns
 from counterfoil_contracts.keys import event_id
 from counterfoil_contracts.receipts import ReceiptKind, ReceiptState, ReceiptStatus
+from receipt_sender.store.snapshots import SNAPSHOT
 from receipt_sender.store.worker_names import SENDER
 
 # A replayed confirmation meets the key or the payment id, and so adds nothing.
 ADD_RECEIPTS = """
 WITH given AS (
     SELECT * FROM unnest(
-        $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::timestamptz[], $7::text[],
-        $8::text[], $9::text[]
+        $1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::timestamptz[],
+        $7::bytea[], $8::text[], $9::text[]
     ) AS g (receipt_key, payment_id, order_id, customer_id, message_type, requested_at, confirmed,
             kind, refund_id)
 ), added AS (
@@ -26,7 +27,8 @@ WITH given AS (
     ON CONFLICT DO NOTHING
     RETURNING receipt_key, payment_id, order_id, kind, created_at
 ), kept AS (
-    INSERT INTO snapshots SELECT receipt_key, confirmed FROM given JOIN added USING (receipt_key)
+    INSERT INTO snapshots SELECT added.payment_id, receipt_digits(receipt_key), confirmed
+    FROM given JOIN added USING (receipt_key) WHERE confirmed IS NOT NULL
 ), counted AS (
     INSERT INTO tallies
     SELECT date_trunc('hour', created_at, 'UTC'), 'queued', count(*) FROM added GROUP BY 1
@@ -42,7 +44,7 @@ class NewReceipt(NamedTuple):
     customer_id: str
     message_type: str
     requested_at: datetime
-    confirmed: str  # The payment.confirmed message.
+    confirmed: str | None  # The payment.confirmed message. A credit note uses its receipt's.
     kind: ReceiptKind = ReceiptKind.RECEIPT
     refund_id: str = ""
 
@@ -50,7 +52,10 @@ class NewReceipt(NamedTuple):
 async def add(tx: Transaction, receipts: Sequence[NewReceipt]) -> None:
     if not receipts:
         return
-    for key, payment_id, order_id, kind, now in await tx.fetch(ADD_RECEIPTS, *columns(receipts, 9)):
+    *ids, confirmed, kinds, refund_ids = columns(receipts, 9)
+    snapshots = [each and SNAPSHOT.compress(each) for each in confirmed]
+    added = await tx.fetch(ADD_RECEIPTS, *ids, snapshots, kinds, refund_ids)
+    for key, payment_id, order_id, kind, now in added:
         tx.publish(
             ReceiptStatus(
                 event_id=event_id("receipt.status", key, 1, ReceiptState.QUEUED),

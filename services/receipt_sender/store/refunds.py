@@ -37,11 +37,10 @@ WHERE refunds.failed_version IS NULL OR excluded.failed_version > refunds.failed
 
 # A payment with no receipt, such as an import or a shadow run, earns no credit note.
 SUCCEEDED_WITH_RECEIPT = """
-SELECT f.payment_id, f.refund_id, order_id, customer_id, message_type, confirmed, succeeded_at,
+SELECT f.payment_id, f.refund_id, order_id, customer_id, message_type, succeeded_at,
        CASE WHEN failed_version > succeeded_version THEN failed_at END AS failed_at
 FROM refunds AS f
 JOIN receipts AS r ON r.payment_id = f.payment_id AND r.kind = 'receipt'
-JOIN snapshots USING (receipt_key)
 WHERE f.payment_id = ANY($1::text[]) AND succeeded_at IS NOT NULL
 ORDER BY succeeded_at
 """
@@ -63,11 +62,11 @@ async def queue_credit_notes(tx: Transaction, payment_ids: Iterable[str]) -> Non
     """Queues whatever these payments' refunds have earned and do not yet have."""
     earned, voided = [], []
     for row in await tx.fetch(SUCCEEDED_WITH_RECEIPT, list(payment_ids)):
-        payment_id, refund_id, order_id, customer_id, message_type, confirmed, *times = row
+        payment_id, refund_id, order_id, customer_id, message_type, *times = row
         keys = [credit_notes.key_for(kind, payment_id, refund_id) for kind in REFUND_KINDS]
         ids = (payment_id, order_id, customer_id, message_type)
         earned += [
-            NewReceipt(key, *ids, at, confirmed, kind, refund_id)
+            NewReceipt(key, *ids, at, None, kind, refund_id)
             for key, kind, at in zip(keys, REFUND_KINDS, times, strict=True)
             if at
         ]

@@ -29,7 +29,7 @@ async def store_confirmations(tx: Transaction, payments: list[PaymentConfirmed])
         mentions = [Mention(r.order_id, r.customer_id, r.requested_at) for r in wanted.values()]
         erased = await tombstones.erased_orders(tx, mentions)
         for key, each in wanted.items():
-            if each.order_id in erased:
+            if each.confirmed and each.order_id in erased:
                 wanted[key] = each._replace(confirmed=json_without_text(each.confirmed))
         await new_receipts.add(tx, list(wanted.values()))
         await refunds.queue_credit_notes(tx, (each.payment_id for each in wanted.values()))

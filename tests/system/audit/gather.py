@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tests.support.compressed import expanded
 from tests.system.audit.record import Credit, Row, Tables, Transfer
 
 _EVIDENCE = """
@@ -51,7 +52,7 @@ async def read_whole(db: Any, schema: str) -> dict[str, str]:
     names = await db.fetch("SELECT tablename FROM pg_tables WHERE schemaname = $1", schema)
     whole = "SELECT coalesce(string_agg(t::text, ' '), '') FROM {} t"
     tables = [f"{schema}.{name}" for (name,) in names]
-    return {table: await db.fetchval(whole.format(table)) for table in tables}
+    return {t: await db.fetchval(whole.format(t)) + await expanded(db, t) for t in tables}
 
 
 def ledger_transfers(transactions: Iterable[Row]) -> list[Transfer]:

@@ -21,6 +21,7 @@ from counterfoil_sandbox.stack import SERVICES
 from tests.cli.operator.shell import Shell
 from tests.console.shop import open_shop
 from tests.receipts.mail.rendered import SELLER
+from tests.support.compressed import expanded
 from tests.support.waiting import eventually
 from tests.system.recovery.test_recovery import run
 
@@ -65,7 +66,10 @@ async def tables(shop):
             SERVICES,
         )
         rows = "SELECT coalesce(string_agg(t::text, E'\\n' ORDER BY t::text), '') FROM {} t"
-        return {name: await db.fetchval(rows.format(name)) for (name,) in names}
+        return {
+            name: await db.fetchval(rows.format(name)) + await expanded(db, name)
+            for (name,) in names
+        }
 
 
 async def planted(shop):

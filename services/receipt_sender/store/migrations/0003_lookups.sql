@@ -14,8 +14,6 @@ BEGIN
     RETURN digits;
 END $$;
 
--- On snapshots, because a snapshot is written once and a receipt's row at every step.
-CREATE INDEX snapshots_by_number ON snapshots ((receipt_digits(receipt_key) COLLATE "C"));
--- Credit notes have no snapshots.
+-- A receipt's own digits are kept with its snapshot.
 CREATE INDEX credit_notes_by_number ON receipts ((receipt_digits(receipt_key) COLLATE "C"))
     WHERE receipt_key LIKE 'credit%';

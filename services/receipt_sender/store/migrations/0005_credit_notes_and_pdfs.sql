@@ -7,9 +7,6 @@ ALTER TABLE receipts
     DROP CONSTRAINT receipts_payment_id_key,
     ADD UNIQUE (payment_id, kind, refund_id);
 
--- The fields that an operator replaced, as JSON. Set only on the payment's own receipt.
-ALTER TABLE snapshots ADD COLUMN amended text;
-
 -- What payment.adjusted has said of each refund. It may come before the payment's confirmation.
 CREATE TABLE refunds (
     payment_id        text COLLATE "C",
