@@ -6,11 +6,11 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from fastapi.telemetry import TelemetryConfig
 from starlette.exceptions import HTTPException
 
 from counterfoil_chassis.db.database import Database
-from counterfoil_chassis.http.direct_route import DirectRoute
 from counterfoil_chassis.http.middleware import RequestGuard
 from counterfoil_chassis.http.problems import problem_for
 from counterfoil_chassis.http.query import refuse_unknown_parameters
@@ -24,6 +24,13 @@ _PROBLEM = {
 _PROBLEMS: dict[int | str, dict[str, Any]] = {"4XX": _PROBLEM, "503": _PROBLEM}
 # FastAPI would give URLs, which may hold an email address, to any tracer that a platform injects.
 NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
+
+
+class DirectRoute(APIRoute):
+    """A busy POST to a fixed path, whose endpoint takes only the request.
+
+    OpenAPI describes it like any other, but `RequestGuard` calls it without FastAPI's routing.
+    """
 
 
 def create_app(
@@ -54,7 +61,7 @@ def create_app(
         callers=callers_by_secret(settings.tokens),
         open_paths={**open_paths, "/healthz": 0, "/readyz": 0},
         direct_posts={
-            route.path: route
+            route.path: route.endpoint
             for router in routers
             for route in router.routes
             if isinstance(route, DirectRoute)

@@ -1,12 +1,12 @@
 """Checks each request's token and size before a route sees it, and turns errors into problems."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from counterfoil_chassis.http.direct_route import DirectRoute
 from counterfoil_chassis.http.guess_limit import Attempt, GuessLimit, too_many_guesses
 from counterfoil_chassis.http.problems import problem_for
 from counterfoil_contracts.message import MAX_MESSAGE_BYTES, Refusal
@@ -16,7 +16,7 @@ from counterfoil_contracts.review_views import Caller
 class RequestGuard:
     """`open_paths` maps the path prefixes that need no token to their body limits in bytes.
 
-    `direct_posts` maps paths to the routes that are called without FastAPI's routing, for speed.
+    `direct_posts` maps paths to endpoints that are called without FastAPI's routing, for speed.
     """
 
     def __init__(
@@ -24,7 +24,7 @@ class RequestGuard:
         app: ASGIApp,
         callers: Mapping[str, Caller],
         open_paths: Mapping[str, int],
-        direct_posts: Mapping[str, DirectRoute],
+        direct_posts: Mapping[str, Callable[[Request], Awaitable[Response]]],
     ) -> None:
         self._app = app
         # Looking up a digest leaks nothing about a secret through timing.
@@ -38,9 +38,8 @@ class RequestGuard:
             return await self._app(scope, receive, send)
         try:
             limited = _limited(receive, await self._check(scope))
-            if (route := self._direct_posts.get(scope["path"])) and route.takes_directly(scope):
-                response = await route.call(Request(scope, limited))
-                await response(scope, limited, send)
+            if scope["method"] == "POST" and (endpoint := self._direct_posts.get(scope["path"])):
+                await (await endpoint(Request(scope, limited)))(scope, limited, send)
             else:
                 await self._app(scope, limited, send)
         except ClientDisconnect:

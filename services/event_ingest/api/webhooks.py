@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from counterfoil_chassis.db.database import Database, is_outage
 from counterfoil_chassis.db.group_commit import GroupCommit
-from counterfoil_chassis.http.direct_route import DirectRoute
+from counterfoil_chassis.http.app import DirectRoute
 from counterfoil_chassis.http.problems import problem
 from counterfoil_contracts.message import Refusal
 from event_ingest.api.parsers import WebhookParser

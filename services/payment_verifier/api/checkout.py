@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
-from counterfoil_chassis.http.auth import Checkout, CheckoutOrSupport, allow
-from counterfoil_chassis.http.direct_route import DirectRoute
+from counterfoil_chassis.http.auth import Checkout, CheckoutOrSupport
 from counterfoil_chassis.http.paging import Limit
 from counterfoil_chassis.http.problems import not_found
 from counterfoil_contracts.adjustments import Adjustments
@@ -14,7 +13,6 @@ from counterfoil_contracts.fields import Id, Instant
 from counterfoil_contracts.orders import FulfilmentAcknowledged, OrderRevised
 from counterfoil_contracts.payment_views import OrderView, PaymentPage, PaymentView, RevisionView
 from counterfoil_contracts.payments import PaymentState
-from counterfoil_contracts.review_views import Role
 from counterfoil_contracts.submission import PaymentSubmitted
 from payment_verifier.api import views
 from payment_verifier.api.long_poll import LongPolls
@@ -32,22 +30,14 @@ AfterVersion = Annotated[
 def checkout_routes(store: Store, intake: Intake, long_polls: LongPolls) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["checkout"])
 
-    async def submit_payment(request: Request, wait: Wait = 0) -> Response:
+    @router.post("/payments", **route_options(PaymentSubmitted, PaymentView))
+    async def submit_payment(_: Checkout, request: Request, wait: Wait = 0) -> Response:
         """Stores the message before replying. A repeat is 200; another use of its id is 409."""
         payment, new = await intake.post(await request.body())
         if wait and payment.state is PaymentState.CONFIRMATION_PENDING:
             await long_polls.for_outcome(payment.payment_id, wait)
             payment = await store.payment(payment.payment_id)
         return stored_reply(views.payment_view(payment), new=new)
-
-    router.add_api_route(
-        "/payments",
-        submit_payment,
-        methods=["POST"],
-        dependencies=[Depends(allow(Role.CHECKOUT))],
-        route_class_override=DirectRoute,
-        **route_options(PaymentSubmitted, PaymentView),
-    )
 
     @router.get("/payments")
     async def list_payments(
