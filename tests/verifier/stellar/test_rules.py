@@ -218,3 +218,13 @@ def test_ledgers_are_seen_promptly_with_few_misses_however_wrong_our_clock(
         assert now - (closes + skew_s) <= 0.25
         timer.note_close(int(closes), now, low_budget=False)
     assert misses <= 25 + 6 * 19
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "low_budget", "pause_s"), [(10, False, 0.2), (500, False, 0.1), (500, True, 1)]
+)
+def test_a_ledger_that_many_payments_wait_for_is_asked_for_sooner(arrivals, low_budget, pause_s):
+    timer = LedgerTimer(LedgerClose(1, 0), 0)
+    timer.arrivals = arrivals
+    timer.missed(0)
+    assert timer.wait_s(0, low_budget=low_budget) == pause_s

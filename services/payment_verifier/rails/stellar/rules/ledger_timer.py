@@ -7,6 +7,8 @@ from statistics import median_low
 from payment_verifier.rails.stellar.rules.failure_proofs import LedgerClose
 
 _LONGEST_LEDGER_S = 6
+# With this many new payments waiting for a ledger, asking twice as often costs each very little.
+_MANY_WAITING = 200
 
 
 class LedgerTimer:
@@ -22,6 +24,8 @@ class LedgerTimer:
         self._lag_s: float | None = None
         self._waiting_since = now
         self._missed_at: float | None = None
+        self.arrivals = 0
+        """The payments that have come since the last ledger."""
 
     def wait_s(self, now: float, *, low_budget: bool) -> float:
         if self._missed_at is not None:
@@ -29,7 +33,8 @@ class LedgerTimer:
             quickest_s = 1.0 if low_budget else 0.1 if self._lag_s is not None else 0.2
             late_s = self._missed_at - self._waiting_since
             slowed_s = late_s / (6 if self._lag_s is not None else 25)
-            return self._missed_at + max(quickest_s, slowed_s) - now
+            hurry = self.arrivals >= _MANY_WAITING and not low_budget
+            return self._missed_at + max(quickest_s, slowed_s) / (2 if hurry else 1) - now
         if self._lag_s is None or not self._gaps:
             return 0
         period_s = min(median_low(self._gaps), _LONGEST_LEDGER_S)
@@ -53,4 +58,4 @@ class LedgerTimer:
             self._lag_s = min(self._lag_s, lag_s - (0.15 if low_budget else 0.75))
         if closed_at > self._closed_at:
             self._gaps.append(closed_at - self._closed_at)
-        self._closed_at, self._missed_at = closed_at, None
+        self._closed_at, self._missed_at, self.arrivals = closed_at, None, 0

@@ -91,6 +91,8 @@ class Follower:
         """A low budget is no reason to follow the ledgers if a feed finds the payments for less."""
         now = self._network.clock()
         self._demand.note_arrivals(count, now, low_budget=self._network.low_budget and not by_feed)
+        if self._run:
+            self._run.timer.arrivals += count
         self._wake_if_needed(now)
 
     def note_waiting(self, waits: Iterable[tuple[Pending, float]]) -> None:
