@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from counterfoil_sandbox.simulators.faults import Fault
+from payment_verifier.rails.stellar.lookup import Lookup
 from tests.verifier.stellar.world import CONFIRMED, MISMATCH
 
 pytestmark = pytest.mark.parametrize("kind", ["horizon"])
@@ -63,3 +64,24 @@ async def test_a_scattered_backlog_costs_a_request_for_every_fifty_payments(stop
     await stopped.run(1)
     assert await stopped.states() == {CONFIRMED: len(envelopes)}
     assert stopped.sim.faults.total_requests <= 0.02 * len(envelopes)
+
+
+async def test_on_a_low_budget_no_ledger_is_followed_for_a_backlog_that_has_landed(
+    stopped, monkeypatch
+):
+    await stopped.start(stellar_requests_per_hour=3600)
+    envelopes = [stopped.buyer.pay(stopped.shop, "1") for _ in range(60)]
+    for envelope in envelopes:
+        stopped.network.land(envelope.xdr)
+    await stopped.deliver(*(each.message(each.hash) for each in envelopes))
+    follower = stopped.replicas[0].workers["follower:testnet"]
+    check = Lookup.check
+
+    async def while_the_follower_runs(*arguments, **options):
+        await follower.step()
+        return await check(*arguments, **options)
+
+    monkeypatch.setattr(Lookup, "check", while_the_follower_runs)
+    await stopped.run(3)
+    assert await stopped.states() == {CONFIRMED: 60}
+    assert not [route for route in stopped.sim.faults.requests if "/ledgers/" in route]

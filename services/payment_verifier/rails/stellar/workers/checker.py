@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from math import inf
 from random import Random
@@ -16,8 +16,6 @@ from payment_verifier.rails.stellar.lookup import CheckResult, Lookup
 from payment_verifier.rails.stellar.rules.backlog import (
     WORTH_A_PAST_LEDGER,
     OverduePacer,
-    PastLedgerSavings,
-    Sampler,
 )
 from payment_verifier.rails.stellar.rules.planner import (
     YOUNG_S,
@@ -28,7 +26,13 @@ from payment_verifier.rails.stellar.rules.planner import (
     leaves_to_feed,
     priority,
 )
-from payment_verifier.rails.stellar.sources.endpoint import OverBudget, SourceError, with_priority
+from payment_verifier.rails.stellar.sources.endpoint import OverBudget, with_priority
+from payment_verifier.rails.stellar.workers.backlog_reader import (
+    LEDGERS_AT_ONCE,
+    BacklogReader,
+    Batch,
+    Checked,
+)
 from payment_verifier.rails.stellar.workers.destination_feeds import DestinationFeeds
 from payment_verifier.rails.stellar.workers.follower import Follower
 from payment_verifier.rails.stellar.workers.leader import Leadership
@@ -41,13 +45,8 @@ _LEASE_S = 30.0
 _LONGEST_BATCH_S = 5.0
 _RUNNING_LATE_S = 0.5
 _CHECKS_AT_ONCE = 32
-_LEDGERS_AT_ONCE = 3
-_WELL_FILLED_PAGE = 20
 # Payments that are due and yet cannot be leased are locked by another transaction.
 _LOCKED_S = 0.25
-
-Batch = Sequence[PaymentSnapshot]
-Checked = Sequence[tuple[PaymentSnapshot, CheckResult]]
 
 log = structlog.get_logger()
 
@@ -65,8 +64,8 @@ class Checker:
 
     def __post_init__(self) -> None:
         self._network, self._clock = self.lookup.network, self.lookup.network.clock
-        self._planner, self._sampler = Planner(self.rng), Sampler()
-        self._savings, self._overdue = PastLedgerSavings(), OverduePacer()
+        self._planner, self._overdue = Planner(self.rng), OverduePacer()
+        self._backlog = BacklogReader(self._network, self.ledgers, self.follower, self.feeds)
         # Added to a time on the database's clock, this gives one on ours that is no later.
         self._clock_offset_s = 0.0
 
@@ -99,7 +98,7 @@ class Checker:
         try:
             yield batch
         finally:
-            for payment in self._unsettled(batch):
+            for payment in self.ledgers.unsettled(batch):
                 del self.ledgers.leased[payment.payment_id]
 
     async def _check_fresh(self, batch: Batch) -> None:
@@ -107,12 +106,12 @@ class Checker:
         self.follower.note_arrivals(
             self.feeds.note_arrivals(arrivals), by_feed=any(map(self.feeds.covers, arrivals))
         )
-        await self._settle_recently_read(batch)
+        await self._backlog.settle_recently_read(batch)
         await self._rule_out_by_feed(batch)
         conditions = self.follower.conditions()
         unasked: list[Outcome] = []
         sampled, urgent, backlog = [], [], []
-        for payment in self._unsettled(batch):
+        for payment in self.ledgers.unsettled(batch):
             pending = self._pending(payment)
             step = self._planner.step(pending, conditions)
             if self.submitter.should_send_first(payment):
@@ -138,7 +137,7 @@ class Checker:
             return
         spared = [
             payment
-            for payment in self._unsettled(batch)
+            for payment in self.ledgers.unsettled(batch)
             if self._planner.feed_would_spare(self._pending(payment), conditions)
         ]
         if spared:
@@ -149,11 +148,13 @@ class Checker:
         limit = self._overdue.begin(self._clock() + _LEASE_S, _BATCH)
         try:
             async with self._leased(limit, overdue=True) as batch:
-                await self._settle_recently_read(batch)
+                await self._backlog.settle_recently_read(batch)
                 if self._overdue.catching_up:
                     undecided = await self._check_all(batch)
                 else:
-                    checked = await self._check_together(self._unsettled(batch), Priority.SPARE)
+                    checked = await self._check_together(
+                        self.ledgers.unsettled(batch), Priority.SPARE
+                    )
                     undecided = await self._finish_checked(checked)
                 answered = len(batch) - len(undecided)
                 # A payment that is due again at once was never asked about.
@@ -167,13 +168,15 @@ class Checker:
         Returns the outcomes that have no verdict.
         """
         # Oldest first, or the same ones would be left over each time that the time runs out.
-        waiting = deque(sorted(self._unsettled(batch), key=lambda payment: payment.stored_at))
+        waiting = deque(
+            sorted(self.ledgers.unsettled(batch), key=lambda payment: payment.stored_at)
+        )
         until, width = self._clock() + _LONGEST_BATCH_S, 1
         undecided: list[Outcome] = []
         proven: list[tuple[PaymentSnapshot, CheckResult]] = []
         failure = CheckResult()
         while waiting and not failure.error and self._clock() < until:
-            if sampling and not (width := min(width, self._sampler.allowed(self._clock()))):
+            if sampling and not (width := min(width, self._backlog.sampler.allowed(self._clock()))):
                 break
             if not sampling and len(waiting) < WORTH_A_PAST_LEDGER:
                 width = min(len(waiting), self._most_at_once(reading_ledgers=False))
@@ -186,9 +189,11 @@ class Checker:
             last = checked[-1][1]
             if isinstance(last.error, OverBudget) or self._network.backoff_left_s:
                 failure = CheckResult(error=last.error, observations=last.observations[-1:])
-            reading_paid = await self._read_past_ledgers(checked, waiting, sampling=sampling)
-            await self._settle_recently_read(waiting)
-            waiting = deque(self._unsettled(waiting))
+            reading_paid = await self._backlog.read_past_ledgers(
+                checked, waiting, sampling=sampling
+            )
+            await self._backlog.settle_recently_read(waiting)
+            waiting = deque(self.ledgers.unsettled(waiting))
             width = min(2 * width, self._most_at_once(reading_ledgers=reading_paid))
         undecided += await self._finish_checked(proven)
         interrupted = failure.error or self._clock() >= until
@@ -202,7 +207,7 @@ class Checker:
     def _most_at_once(self, *, reading_ledgers: bool) -> int:
         if self._network.low_budget:
             return 1  # Checks that began together could leave each other no requests to finish.
-        return _LEDGERS_AT_ONCE if reading_ledgers else _CHECKS_AT_ONCE
+        return LEDGERS_AT_ONCE if reading_ledgers else _CHECKS_AT_ONCE
 
     async def _check_together(self, batch: Batch, level: Priority | None = None) -> Checked:
         results = await asyncio.gather(*(self._check(payment, level) for payment in batch))
@@ -225,48 +230,6 @@ class Checker:
         if question.thorough and not isinstance(result.error, OverBudget):
             self._planner.note_answer(missed=not (result.ledger or result.error))
         return result
-
-    async def _read_past_ledgers(self, checked: Checked, waiting: Batch, *, sampling: bool) -> bool:
-        """Reads the past ledgers that checks found. Returns whether that saved requests."""
-        low_budget = self._network.low_budget
-        found = [result.ledger for _, result in checked if result.ledger]
-        past = [ledger for ledger in found if self.follower.is_past(ledger)]
-        if sampling:
-            counts = len(checked), len(past), len(found) - len(past)
-            self._sampler.note_samples(*counts, self._clock(), low_budget=low_budget)
-        if not past:
-            return False
-        self._sampler.note_past_find()
-        sample = next(payment for payment, result in checked if result.ledger == past[0])
-        # A feed takes the fewest requests, but several ledgers can be read at once.
-        if low_budget and await self.feeds.read_backlog(sample, past[0], self._unsettled(waiting)):
-            return True
-        pages = saved = 0
-        paid = False
-        if self._savings.is_worth_reading(len(past), len(self._unsettled(waiting))):
-            pages, saved = await self._read_ledgers(past)
-            paid = self._savings.note_reading(pages, saved, low_budget=low_budget)
-        if saved > pages * _WELL_FILLED_PAGE:
-            return paid
-        # The backlog is scattered among strangers' transactions, which a feed leaves out.
-        return await self.feeds.read_backlog(sample, past[0], self._unsettled(waiting)) or paid
-
-    async def _read_ledgers(self, past: Sequence[int]) -> tuple[int, int]:
-        """Returns the pages that it read, and the payments that it found in them."""
-        pages_before, found_before = self.ledgers.pages_read, self.ledgers.payments_found
-        chosen = list(dict.fromkeys(past))[:_LEDGERS_AT_ONCE]
-        await asyncio.gather(*map(self._read_ledger, chosen))
-        pages = max(self.ledgers.pages_read - pages_before, len(chosen))
-        return pages, self.ledgers.payments_found - found_before
-
-    async def _read_ledger(self, ledger: int) -> None:
-        with with_priority(Priority.FRESH), suppress(SourceError):
-            await self.ledgers.read(ledger)
-
-    async def _settle_recently_read(self, batch: Batch) -> None:
-        ledgers = await self.ledgers.settle_recently_read(self._unsettled(batch))
-        if any(map(self.follower.began_after, set(ledgers))):
-            self._sampler.note_past_find()
 
     def _pending(self, payment: PaymentSnapshot) -> Pending:
         now, expires_at, first = payment.now, payment.expires_at, self.follower.first_read
@@ -322,8 +285,3 @@ class Checker:
             (self._pending(each.payment), each.next_check_in_s or 0) for each in undecided
         )
         return undecided
-
-    def _unsettled(self, batch: Batch) -> list[PaymentSnapshot]:
-        """Those that are still ours to settle. Reading a ledger may have settled the others."""
-        leased = self.ledgers.leased
-        return [payment for payment in batch if leased.get(payment.payment_id) is payment]

@@ -23,6 +23,8 @@ _LATE_S = 8.0
 # Following then starts again from the latest ledger, and lookups cover the gap.
 _START_AGAIN_S = 30.0
 _FAILURES_TOLERATED = 3
+# This is well under the time between two ledgers, so waiting for it misses none.
+_LONGEST_HEAD_START_S, _LOOK_AGAIN_S = 2.0, 0.25
 
 log = structlog.get_logger()
 
@@ -63,6 +65,7 @@ class Follower:
         self._demand = FollowingDemand()
         self._failures = 0
         self._backoff_until = 0.0
+        self._head_start_until: float | None = None
 
     def conditions(self) -> Conditions:
         now = self._network.clock()
@@ -112,12 +115,14 @@ class Follower:
 
     async def step(self) -> float | None:
         if not self._demand.is_high(self._network.clock()):
-            self._run = None
+            self._run = self._head_start_until = None
             return None
         if (wait_s := self._wait_s()) > 0:
             return wait_s
-        if (await self._payments.next_due(self._network.name)).fresh_s == inf:
+        if (due_s := (await self._payments.next_due(self._network.name)).fresh_s) == inf:
             return None
+        if self._lets_checks_go_first(due_s):
+            return _LOOK_AGAIN_S
         if wait_s := await self._leadership.wait_s():
             return wait_s
         try:
@@ -135,6 +140,14 @@ class Follower:
             self._backoff_until = self._network.clock() + wait_s
         await self._leadership.report()
         return max(self._wait_s(), 0)
+
+    def _lets_checks_go_first(self, due_s: float) -> bool:
+        """A burst may be a backlog that has all landed, for which following would be wasted."""
+        if self._run or not self._network.low_budget:
+            return False
+        now = self._network.clock()
+        self._head_start_until = self._head_start_until or now + _LONGEST_HEAD_START_S
+        return now < self._head_start_until and (due_s <= 0 or bool(self._ledgers.leased))
 
     def _wait_s(self) -> float:
         now = self._network.clock()

@@ -75,6 +75,10 @@ class LedgerReader:
     def forgotten_to(self) -> int:
         return self._recent.forgotten_to
 
+    def unsettled(self, batch: Iterable[PaymentSnapshot]) -> list[PaymentSnapshot]:
+        """Those that are still leased. Reading a page may have settled the others."""
+        return [payment for payment in batch if self.leased.get(payment.payment_id) is payment]
+
     async def read(self, ledger: int, *, everywhere: bool = False) -> Source | None:
         """Returns the source of its last page, or None if a page was not there.
 
