@@ -70,6 +70,12 @@
     "payments.decisions.v1": {
       "address": "payments.decisions.v1",
       "messages": {
+        "message.withheld": {
+          "summary": "A posted payment or refund was not copied to Kafka, because its memo is an email address.",
+          "payload": {
+            "$ref": "schemas/message.withheld.v1.json"
+          }
+        },
         "operator.decided": {
           "summary": "An operator made a decision, which a database that is restored from a backup reads back.",
           "payload": {
@@ -78,13 +84,13 @@
         }
       }
     },
-    "confirmations.requested.v1": {
-      "address": "confirmations.requested.v1",
+    "republish.requested.v1": {
+      "address": "republish.requested.v1",
       "messages": {
-        "confirmations.requested": {
-          "summary": "Kafka lost confirmations before the receipt sender read them, and it asks for them again.",
+        "republish.requested": {
+          "summary": "Kafka lost events before the receipt sender read them, and it asks for them again.",
           "payload": {
-            "$ref": "schemas/confirmations.requested.v1.json"
+            "$ref": "schemas/republish.requested.v1.json"
           }
         }
       }
@@ -133,6 +139,28 @@
         }
       }
     },
+    "receipts.decisions.v1": {
+      "address": "receipts.decisions.v1",
+      "messages": {
+        "receipts.decided": {
+          "summary": "An operator made a decision in the receipt sender.",
+          "payload": {
+            "$ref": "schemas/receipts.decided.v1.json"
+          }
+        }
+      }
+    },
+    "recipients.changed.v1": {
+      "address": "recipients.changed.v1",
+      "messages": {
+        "recipients.changed": {
+          "summary": "A backup from before this has the wrong recipient, or none, for each of these customers.",
+          "payload": {
+            "$ref": "schemas/recipients.changed.v1.json"
+          }
+        }
+      }
+    },
     "recipients.erased.v1": {
       "address": "recipients.erased.v1",
       "messages": {
@@ -176,6 +204,17 @@
           }
         }
       }
+    },
+    "ingest.decisions.v1": {
+      "address": "ingest.decisions.v1",
+      "messages": {
+        "ingest.decided": {
+          "summary": "An operator made a decision in ingest.",
+          "payload": {
+            "$ref": "schemas/ingest.decided.v1.json"
+          }
+        }
+      }
     }
   },
   "operations": {
@@ -215,10 +254,10 @@
         "$ref": "#/channels/payments.decisions.v1"
       }
     },
-    "send.confirmations.requested.v1": {
+    "send.republish.requested.v1": {
       "action": "send",
       "channel": {
-        "$ref": "#/channels/confirmations.requested.v1"
+        "$ref": "#/channels/republish.requested.v1"
       }
     },
     "receive.orders.revised.v1": {
@@ -245,6 +284,18 @@
         "$ref": "#/channels/receipts.status.v1"
       }
     },
+    "send.receipts.decisions.v1": {
+      "action": "send",
+      "channel": {
+        "$ref": "#/channels/receipts.decisions.v1"
+      }
+    },
+    "send.recipients.changed.v1": {
+      "action": "send",
+      "channel": {
+        "$ref": "#/channels/recipients.changed.v1"
+      }
+    },
     "send.recipients.erased.v1": {
       "action": "send",
       "channel": {
@@ -267,6 +318,12 @@
       "action": "send",
       "channel": {
         "$ref": "#/channels/stripe.events.v1"
+      }
+    },
+    "send.ingest.decisions.v1": {
+      "action": "send",
+      "channel": {
+        "$ref": "#/channels/ingest.decisions.v1"
       }
     }
   }

@@ -49,6 +49,11 @@ class ReceiptStatus(Event):
     complained: bool = False
     attempt_id: AttemptId | None = None
     provider: Id | None = None
+    suppressed_hash: AddressHash | None = Field(
+        default=None,
+        description="The address's keyed hash, if this attempt showed that it must not be mailed.",
+        exclude_if=lambda found: found is None,
+    )
 
     @property
     def key(self) -> str:

@@ -11,15 +11,18 @@ class Topic(StrEnum):
     PAYMENTS_ADJUSTED = "payments.adjusted.v1"
     REFUNDS_SUBMITTED = "refunds.submitted.v1"
     PAYMENTS_DECISIONS = "payments.decisions.v1"
-    CONFIRMATIONS_REQUESTED = "confirmations.requested.v1"
+    REPUBLISH_REQUESTED = "republish.requested.v1"
     ORDERS_REVISED = "orders.revised.v1"
     ORDERS_STATUS = "orders.status.v1"
     FULFILMENT_ACKNOWLEDGED = "fulfilment.acknowledged.v1"
     RECEIPTS_STATUS = "receipts.status.v1"
+    RECEIPTS_DECISIONS = "receipts.decisions.v1"
+    RECIPIENTS_CHANGED = "recipients.changed.v1"
     RECIPIENTS_ERASED = "recipients.erased.v1"
     CUSTOMERS_ERASED = "customers.erased.v1"
     EMAIL_EVENTS = "email.events.v1"
     STRIPE_EVENTS = "stripe.events.v1"
+    INGEST_DECISIONS = "ingest.decisions.v1"
 
 
 class Access(NamedTuple):
@@ -39,7 +42,7 @@ ACCESS = {
             Topic.ORDERS_REVISED,
             Topic.FULFILMENT_ACKNOWLEDGED,
             Topic.STRIPE_EVENTS,
-            Topic.CONFIRMATIONS_REQUESTED,
+            Topic.REPUBLISH_REQUESTED,
             Topic.CUSTOMERS_ERASED,
         ),
         publishes=(
@@ -66,12 +69,14 @@ ACCESS = {
             Topic.RECEIPTS_STATUS,
             Topic.RECIPIENTS_ERASED,
             Topic.CUSTOMERS_ERASED,
-            Topic.CONFIRMATIONS_REQUESTED,
+            Topic.REPUBLISH_REQUESTED,
+            Topic.RECEIPTS_DECISIONS,
+            Topic.RECIPIENTS_CHANGED,
         ),
-        reads_back=(Topic.RECEIPTS_STATUS, Topic.RECIPIENTS_ERASED),
+        reads_back=(Topic.RECEIPTS_STATUS, Topic.RECIPIENTS_CHANGED, Topic.RECIPIENTS_ERASED),
     ),
     "ingest": Access(
-        consumes=(Topic.RECIPIENTS_ERASED,),
-        publishes=(Topic.EMAIL_EVENTS, Topic.STRIPE_EVENTS),
+        consumes=(Topic.RECIPIENTS_ERASED, Topic.REPUBLISH_REQUESTED),
+        publishes=(Topic.EMAIL_EVENTS, Topic.STRIPE_EVENTS, Topic.INGEST_DECISIONS),
     ),
 }

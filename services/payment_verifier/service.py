@@ -11,8 +11,10 @@ from counterfoil_chassis.db.retention import pruning_worker
 from counterfoil_chassis.erasure.eraser import Eraser
 from counterfoil_chassis.http.client import open_client
 from counterfoil_chassis.http.standard_webhooks import signing_key
+from counterfoil_chassis.review.pending_decisions import PendingDecisions
 from counterfoil_chassis.runtime.service import Parts, Service
 from counterfoil_chassis.runtime.worker import Worker, retry_forever
+from counterfoil_contracts.recovery import OperatorDecided
 from payment_verifier.api.checkout import checkout_routes
 from payment_verifier.api.credits import credit_routes
 from payment_verifier.api.long_poll import LongPolls
@@ -98,21 +100,24 @@ async def wire(
                 if parts.refresh_gauges:
                     await parts.refresh_gauges()
 
+        republisher = recovery.republisher(store)
+        subscriptions = [
+            *intake.subscriptions,
+            republisher.subscription,
+            refunds.subscription,
+            *(s for p in of_rails for s in p.subscriptions),
+            eraser.subscription,
+        ]
         yield Parts(
-            subscriptions=[
-                *intake.subscriptions,
-                recovery.REQUESTS,
-                refunds.subscription,
-                *(s for p in of_rails for s in p.subscriptions),
-                eraser.subscription,
-            ],
+            subscriptions=subscriptions,
             workers=[
                 Worker(deadlines.WORKER, partial(deadlines.step, store)),
                 Worker(credits.WORKER, CreditMatcher(store, settings.credit_rules).step),
                 Worker(totals.WORKER, partial(totals.step, db)),
                 Worker(refund_intake.WORKER, refunds.step),
                 Worker(recovery.RESTORE, partial(recovery.catch_up, store)),
-                Worker(recovery.REPUBLISH, partial(recovery.republish, store)),
+                PendingDecisions(db, OperatorDecided, subscriptions).worker,
+                republisher.worker,
                 Worker(OUTCOMES, long_polls.step),
                 *(Worker(webhook.name, webhook.step, MOST_AT_ONCE) for webhook in webhooks),
                 *(worker for parts in of_rails for worker in parts.workers),
@@ -132,6 +137,7 @@ async def wire(
             ],
             refresh_gauges=refresh_gauges,
             before_dismissal=store.before_dismissal,
+            decided=OperatorDecided,
         )
 
 

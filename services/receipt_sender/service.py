@@ -5,19 +5,23 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.db.rate_limit import RateLimit
 from counterfoil_chassis.db.retention import pruning_worker
 from counterfoil_chassis.erasure.eraser import Eraser
 from counterfoil_chassis.http import client
+from counterfoil_chassis.kafka.republishing import ask_again
 from counterfoil_chassis.kafka.subscription import Subscription
+from counterfoil_chassis.review.pending_decisions import PendingDecisions
 from counterfoil_chassis.runtime.service import Parts, Service
 from counterfoil_chassis.runtime.settings import SetupError
 from counterfoil_chassis.runtime.worker import STALL_S, Worker
 from counterfoil_contracts.adjustments import PaymentAdjusted
 from counterfoil_contracts.email_events import EmailEvent
 from counterfoil_contracts.payments import PaymentConfirmed
+from counterfoil_contracts.recovery import ReceiptsDecided
 from receipt_sender.api.documents import document_routes
 from receipt_sender.api.lookups import lookup_routes
 from receipt_sender.api.receipts import receipt_routes
@@ -29,7 +33,7 @@ from receipt_sender.providers.registry import build_provider
 from receipt_sender.rendering.renderer import Renderer
 from receipt_sender.rendering.templates import TemplateError
 from receipt_sender.settings import Settings
-from receipt_sender.store import retention, worker_names
+from receipt_sender.store import decisions, retention, worker_names
 from receipt_sender.store.erasure import ReceiptTables
 from receipt_sender.workers import intake, restore
 from receipt_sender.workers.event_matcher import match_events
@@ -41,6 +45,18 @@ from receipt_sender.workers.upkeep import upkeep
 Step = Callable[[], Awaitable[float | None]]
 
 SENDER_COPIES = 3
+
+_ASK_FOR_CONFIRMATIONS = ask_again(
+    PaymentConfirmed.topic,
+    "The verifier has been asked to publish its confirmations again, so no receipt is lost.",
+)
+_ASK_FOR_ADJUSTMENTS = ask_again(
+    PaymentAdjusted.topic,
+    "The verifier has been asked to publish its refunds again, so no credit note is lost.",
+)
+_ASK_FOR_EVENTS = ask_again(
+    EmailEvent.topic, "Ingest has been asked to publish again the events that it still keeps."
+)
 
 
 def _rate_limit(db: Database, provider: Provider) -> RateLimit | None:
@@ -83,19 +99,23 @@ async def wire(
             send, resolve = partial(guard.run, send), partial(guard.run, resolve)
         catch_up = partial(restore.catch_up, db, settings)
         eraser = Eraser(db, ReceiptTables(settings.address_key.get_secret_value()))
+        subscriptions: list[Subscription[Any]] = [
+            Subscription(
+                PaymentConfirmed, intake.store_confirmations, repair=_ASK_FOR_CONFIRMATIONS
+            ),
+            Subscription(PaymentAdjusted, intake.store_adjustments, repair=_ASK_FOR_ADJUSTMENTS),
+            Subscription(EmailEvent, intake.store_events, repair=_ASK_FOR_EVENTS),
+            eraser.subscription,
+        ]
         yield Parts(
-            subscriptions=[
-                Subscription(PaymentConfirmed, intake.store_confirmations, repair=intake.ask_again),
-                Subscription(PaymentAdjusted, intake.store_adjustments),
-                Subscription(EmailEvent, intake.store_events),
-                eraser.subscription,
-            ],
+            subscriptions=subscriptions,
             workers=[
                 Worker(worker_names.SENDER, send, SENDER_COPIES, longest_step_s),
                 Worker(worker_names.UNKNOWN_SENDS, resolve, longest_step_s=longest_step_s),
                 Worker(worker_names.EVENT_MATCHER, partial(match_events, db, provider.name)),
                 Worker(worker_names.RESTORE, catch_up, longest_step_s=restore.LONGEST_STEP_S),
                 Worker("upkeep", partial(upkeep, db, settings)),
+                PendingDecisions(db, ReceiptsDecided, subscriptions, decisions.make_again).worker,
                 eraser.worker,
                 pruning_worker(db, settings.retention, retention.rules(settings.retention)),
             ],
@@ -108,6 +128,7 @@ async def wire(
                 eraser.router,
             ],
             refresh_gauges=views.refresh_gauges,
+            decided=ReceiptsDecided,
         )
 
 

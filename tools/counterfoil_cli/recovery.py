@@ -17,11 +17,16 @@ from counterfoil_chassis.kafka.aiokafka_internals import close_consumer
 from counterfoil_chassis.kafka.clients import client_options, open_admin
 from counterfoil_chassis.kafka.consumer import group_id
 from counterfoil_chassis.kafka.positions import close_forgotten_cases
+from counterfoil_chassis.runtime.service import Service
 from counterfoil_chassis.runtime.settings import KafkaSettings, SetupError
 from counterfoil_cli.services import ServiceName, database_url, service_named
 from counterfoil_contracts.topics import ACCESS, Topic
+from event_ingest.service import SERVICE as INGEST
+from event_ingest.store import recovery as ingest
 from payment_verifier.service import SERVICE as VERIFIER
 from payment_verifier.store.restore import relearn
+from receipt_sender.service import SERVICE as RECEIPTS
+from receipt_sender.store import decisions as receipts
 
 
 def run(command: str, steps: Coroutine[Any, Any, None]) -> None:
@@ -62,6 +67,10 @@ async def _require_idle(admin: AIOKafkaAdminClient, settings: KafkaSettings, gro
 async def relearn_and_rewind(settings: KafkaSettings, groups: dict[str, Topic]) -> None:
     async with open_database(database_url(VERIFIER), VERIFIER.name) as db:
         confirmations, decisions = await relearn(db, settings)
+    for service, relearn_decisions in ((RECEIPTS, receipts.relearn), (INGEST, ingest.relearn)):
+        if url := _url_if_set(service):
+            async with open_database(url, service.name) as db:
+                decisions += await relearn_decisions(db, settings)
     typer.echo(f"Confirmations that this database has yet to make again: {confirmations}")
     typer.echo(f"Operators' decisions that are brought back: {decisions}")
     async with open_admin(settings) as admin:
@@ -71,10 +80,16 @@ async def relearn_and_rewind(settings: KafkaSettings, groups: dict[str, Topic]) 
                 gone = f"; {deleted} older ones are no longer in Kafka" if deleted else ""
                 typer.echo(f"{topic}: {messages} messages to read again{gone}")
     for name in ServiceName:
-        # A rewind needs only the verifier's URL.
-        with suppress(SetupError):
-            async with open_database(database_url(service_named(name)), name.value) as db:
+        if url := _url_if_set(service_named(name)):
+            async with open_database(url, name.value) as db:
                 await close_forgotten_cases(db)
+
+
+def _url_if_set(service: Service[Any]) -> str | None:
+    """A rewind needs only the verifier's URL."""
+    with suppress(SetupError):
+        return database_url(service)
+    return None
 
 
 async def _to_start(

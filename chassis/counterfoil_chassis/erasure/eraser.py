@@ -6,7 +6,6 @@ tombstone, which is how a database that was restored from a backup learns of it 
 """
 
 from collections.abc import Collection
-from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -19,7 +18,7 @@ from counterfoil_chassis.erasure import dead_letters, shared_tables, tombstones
 from counterfoil_chassis.erasure.tombstones import Kind, Tombstone
 from counterfoil_chassis.http.auth import Operator, Support
 from counterfoil_chassis.kafka.subscription import Subscription
-from counterfoil_chassis.kafka.topic_reader import read_topic
+from counterfoil_chassis.kafka.topic_reader import read_back
 from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_chassis.runtime.worker import Worker
 from counterfoil_contracts.erasure import (
@@ -55,6 +54,7 @@ WHERE subject = '{SUBJECT}' AND kind = 'erase'
   AND ((detail -> 'customer_ids')::jsonb ?| $1 OR (detail -> 'order_ids')::jsonb ?| $2)
 ORDER BY id
 """
+_PENDING_DECISIONS = shared_tables.JsonColumn("pending_decisions", "erased_with", "event", "json")
 _FIELDS = {Kind.CUSTOMER: "customer_ids", Kind.ORDER: "order_ids", Kind.LETTER: "letter_digests"}
 
 
@@ -172,6 +172,7 @@ class Eraser:
             subjects += await shared_tables.erase_letters(tx, names, [])
             await shared_tables.erase_cases(tx, names, subjects, self.own.quoting_cases)
             await shared_tables.OUTBOX.erase(tx, names)
+        await _PENDING_DECISIONS.erase(tx, names)
         await shared_tables.erase_evidence(tx, subjects, self.own.coded_evidence)
 
     async def _finish(self, tx: Transaction, kind: Kind, rows: list[asyncpg.Record]) -> None:
@@ -186,7 +187,4 @@ class Eraser:
 
 async def relearn_erasures(db: Database, settings: KafkaSettings) -> None:
     """After a restore, reads every erasure before the messages that would bring its text back."""
-    async with aclosing(read_topic(settings, CustomerErased)) as batches:
-        async for events in batches:
-            async with db.transaction() as tx:
-                await tombstones.add_published(tx, events)
+    await read_back(db, settings, CustomerErased, tombstones.add_published)

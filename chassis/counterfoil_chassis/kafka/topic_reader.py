@@ -1,13 +1,15 @@
 """Reads back what we have published, which a restored database may have forgotten."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import TypeVar
 
 from aiokafka import AIOKafkaConsumer
 
+from counterfoil_chassis.db.database import Database
+from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.kafka.aiokafka_internals import close_consumer
 from counterfoil_chassis.kafka.clients import client_options, require_topic
 from counterfoil_chassis.runtime.settings import KafkaSettings
@@ -17,6 +19,21 @@ E = TypeVar("E", bound=Event)
 
 BATCH_SIZE = 1000
 FETCH_TIMEOUT_S = 60.0
+
+
+async def read_back(
+    db: Database,
+    settings: KafkaSettings,
+    model: type[E],
+    *steps: Callable[[Transaction, list[E]], Awaitable[int | None]],
+) -> int:
+    """Gives every batch of the model's topic to the steps, and adds up what they return."""
+    total = 0
+    async with aclosing(read_topic(settings, model)) as batches:
+        async for events in batches:
+            async with db.transaction() as tx:
+                total += sum([await step(tx, events) or 0 for step in steps])
+    return total
 
 
 async def read_topic(
@@ -48,7 +65,7 @@ async def read_topic(
                 fetched = await consumer.getmany(timeout_ms=250, max_records=BATCH_SIZE)
             batch = []
             for record in (record for part in fetched.values() for record in part):
-                # We publish only valid messages, so someone else wrote any that is refused.
+                # One that is refused is of another type, or someone else wrote it.
                 with suppress(Refusal):
                     batch.append(read(model, record.value))
             yield batch

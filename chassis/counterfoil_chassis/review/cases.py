@@ -1,7 +1,7 @@
 """The review queue's routes."""
 
-from collections.abc import Awaitable, Callable
-from typing import Literal
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal
 
 from fastapi import APIRouter
 
@@ -10,9 +10,11 @@ from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.http.auth import Operator, Support
 from counterfoil_chassis.http.paging import Cursor, Limit, RowId, page
 from counterfoil_chassis.http.problems import not_found, require_version
+from counterfoil_chassis.review import decisions
 from counterfoil_chassis.review.evidence import evidence_for
 from counterfoil_contracts.fields import Instant
 from counterfoil_contracts.message import Refusal
+from counterfoil_contracts.recovery import Decision
 from counterfoil_contracts.review_views import (
     Action,
     Caller,
@@ -23,8 +25,9 @@ from counterfoil_contracts.review_views import (
 )
 
 # Called in a dismissal's transaction, before the case is locked. A service uses it to give the
-# case's record a new version, which refuses any action that was chosen before the dismissal.
-BeforeDismissal = Callable[[Transaction, Case, Caller, Action], Awaitable[None]]
+# case's record a new version, which refuses any action that was chosen before the dismissal. It
+# returns any fields that the service adds to the published decision.
+BeforeDismissal = Callable[[Transaction, Case, Caller, Action], Awaitable[Mapping[str, Any]]]
 
 _CASES = (
     "SELECT *, extract(epoch FROM coalesce(closed_at, clock()) - opened_at) AS age_s FROM cases"
@@ -62,7 +65,9 @@ async def count_open_cases(db: Database) -> list[CaseCount]:
     return [CaseCount.model_validate(dict(row)) for row in await db.fetch(_COUNT)]
 
 
-def case_routes(db: Database, before_dismissal: BeforeDismissal | None) -> APIRouter:
+def case_routes(
+    db: Database, before_dismissal: BeforeDismissal | None, decided: type[Decision] | None
+) -> APIRouter:
     router = APIRouter(prefix="/v1/cases", tags=["cases"])
 
     @router.get("")
@@ -108,8 +113,9 @@ def case_routes(db: Database, before_dismissal: BeforeDismissal | None) -> APIRo
         async with db.transaction() as tx:
             if not (case := await tx.fetchrow(f"{_CASES} WHERE id = $1", case_id)):
                 raise not_found("case")
+            more: dict[str, Any] = {}
             if before_dismissal:
-                await before_dismissal(tx, Case(**case), caller, action)
+                more |= await before_dismissal(tx, Case(**case), caller, action)
             (case,) = await tx.fetch(f"{_CASES} WHERE id = $1 FOR UPDATE", case_id)
             require_version(action, case["version"])
             if case["closed_at"]:
@@ -117,7 +123,13 @@ def case_routes(db: Database, before_dismissal: BeforeDismissal | None) -> APIRo
             if not case["dismissible"]:
                 raise Refusal("conflict", f"this case closes when {case['subject']} is settled")
             await tx.execute(_DISMISS, case_id, caller.name, action.reason)
-            tx.record_action(case["subject"], "case_dismissed", caller, action, case=case["kind"])
+            subject, order_id = case["subject"], case["order_id"]
+            tx.record_action(subject, decisions.DISMISSED, caller, action, case=case["kind"])
+            if decided:
+                more |= {"order_id": order_id, "case_kind": case["kind"]}
+                more["order_letters"] = await tx.fetchval(decisions.COUNT_LETTERS, order_id)
+                made = await tx.fetchval("SELECT clock()"), subject, decisions.DISMISSED
+                decisions.publish(tx, decided, *made, caller.name, action.reason, **more)
         return await show_case(caller, case_id)
 
     return router

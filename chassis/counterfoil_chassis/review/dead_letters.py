@@ -19,8 +19,10 @@ from counterfoil_chassis.kafka.subscription import (
     not_stored,
     store_valid,
 )
+from counterfoil_chassis.review import decisions
 from counterfoil_chassis.review.evidence import evidence_for
 from counterfoil_contracts.message import Refusal
+from counterfoil_contracts.recovery import Decision, LetterSource
 from counterfoil_contracts.review_views import (
     Action,
     Caller,
@@ -29,6 +31,8 @@ from counterfoil_contracts.review_views import (
     DeadLetterWithBytes,
     Page,
 )
+
+REPLAYED, DISCARDED = "replayed", "discarded"
 
 _LIST = """
 SELECT id, topic, partition, "offset", payment_id, order_id, cause, field, detail, redacted, state,
@@ -59,9 +63,19 @@ async def count_open_dead_letters(db: Database) -> list[DeadLetterCount]:
     return [DeadLetterCount(**row) for row in await db.fetch(_COUNT)]
 
 
-def dead_letter_routes(db: Database, subscriptions: Sequence[Subscription[Any]]) -> APIRouter:
+def dead_letter_routes(
+    db: Database, subscriptions: Sequence[Subscription[Any]], decided: type[Decision] | None
+) -> APIRouter:
     router = APIRouter(prefix="/v1/dead-letters", tags=["dead letters"])
-    by_topic = {subscription.model.topic: subscription for subscription in subscriptions}
+
+    async def publish(
+        tx: Transaction, letter: asyncpg.Record, kind: str, caller: Caller, action: Action
+    ) -> None:
+        if decided:
+            source = LetterSource.model_validate({**letter, "digest": letter["digest"].hex()})
+            subject = f"{source.topic}/{source.partition}/{source.offset}"
+            made = await tx.fetchval("SELECT clock()"), subject, kind, caller.name, action.reason
+            decisions.publish(tx, decided, *made, order_id=letter["order_id"], letter=source)
 
     @router.get("")
     async def list_dead_letters(
@@ -98,29 +112,48 @@ def dead_letter_routes(db: Database, subscriptions: Sequence[Subscription[Any]])
                 if letter["redacted"]:
                     problem = "a secret was cut from it, or it was erased; send a clean message"
                     raise Refusal("conflict", problem)
-                record = Record(letter["partition"], letter["offset"], None, letter["value"])
-                refused = await store_valid(tx, by_topic[letter["topic"]], [record])
-                await _record_replay(
-                    tx, letter_id, caller, action, refused[0][1] if refused else None
-                )
+                if await replay_letter(tx, subscriptions, letter, caller.name, action.reason):
+                    await publish(tx, letter, REPLAYED, caller, action)
         except Exception as error:
             if not is_bad_data(error):
                 raise
             async with db.transaction() as tx:
                 await _lock_open(tx, letter_id, action)
-                await _record_replay(tx, letter_id, caller, action, not_stored(error))
+                await _record_replay(tx, letter_id, caller.name, action.reason, not_stored(error))
         return await show_dead_letter(caller, letter_id)
 
     @router.post("/{letter_id}/discard")
     async def discard(caller: Operator, letter_id: RowId, action: Action) -> DeadLetterWithBytes:
         """Takes it off the queue. Its bytes are kept until their retention ends."""
         async with db.transaction() as tx:
-            await _lock_open(tx, letter_id, action)
-            await tx.execute(_SET_STATE, letter_id, "discarded")
-            tx.record_action(dead_letter_subject(letter_id), "discarded", caller, action)
+            letter = await _lock_open(tx, letter_id, action)
+            await discard_letter(tx, letter, caller.name, action.reason)
+            await publish(tx, letter, DISCARDED, caller, action)
         return await show_dead_letter(caller, letter_id)
 
     return router
+
+
+async def replay_letter(
+    tx: Transaction,
+    subscriptions: Sequence[Subscription[Any]],
+    letter: asyncpg.Record,
+    operator: str,
+    reason: str,
+) -> bool:
+    """Says whether it was taken. The letter must be open and locked."""
+    subscription = next(each for each in subscriptions if each.model.topic == letter["topic"])
+    record = Record(letter["partition"], letter["offset"], None, letter["value"])
+    refused = await store_valid(tx, subscription, [record])
+    await _record_replay(tx, letter["id"], operator, reason, refused[0][1] if refused else None)
+    return not refused
+
+
+async def discard_letter(
+    tx: Transaction, letter: asyncpg.Record, operator: str, reason: str
+) -> None:
+    await tx.execute(_SET_STATE, letter["id"], DISCARDED)
+    tx.record(dead_letter_subject(letter["id"]), DISCARDED, {"reason": reason}, actor=operator)
 
 
 async def _lock_open(tx: Transaction, letter_id: int, action: Action) -> asyncpg.Record:
@@ -133,11 +166,11 @@ async def _lock_open(tx: Transaction, letter_id: int, action: Action) -> asyncpg
 
 
 async def _record_replay(
-    tx: Transaction, letter_id: int, caller: Caller, action: Action, refusal: Refusal | None
+    tx: Transaction, letter_id: int, operator: str, reason: str, refusal: Refusal | None
 ) -> None:
     subject = dead_letter_subject(letter_id)
-    await tx.execute(_SET_STATE, letter_id, "open" if refusal else "replayed")
-    tx.record_action(subject, "replayed", caller, action)
+    await tx.execute(_SET_STATE, letter_id, "open" if refusal else REPLAYED)
+    tx.record(subject, REPLAYED, {"reason": reason}, actor=operator)
     if refusal:
         failure = {"cause": refusal.cause, "field": refusal.field, "detail": refusal.detail}
         await tx.execute(_SET_REASON, letter_id, *failure.values())

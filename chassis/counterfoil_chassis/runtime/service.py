@@ -35,6 +35,7 @@ from counterfoil_chassis.runtime.worker import (
     run_worker,
     stop_tasks,
 )
+from counterfoil_contracts.recovery import Decision
 
 S = TypeVar("S", bound=ServiceSettings)
 
@@ -55,6 +56,8 @@ class Parts:
     open_paths: Mapping[str, int] = field(default_factory=dict)
     refresh_gauges: Callable[[], Awaitable[None]] | None = None
     before_dismissal: BeforeDismissal | None = None
+    # The message in which its operators' decisions are published, for a restore to read back.
+    decided: type[Decision] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,9 @@ def app_for(
 ) -> FastAPI:
     routers = [
         *parts.routers,
-        case_routes(db, parts.before_dismissal),
+        case_routes(db, parts.before_dismissal, parts.decided),
         operator_routes(db),
-        dead_letter_routes(db, parts.subscriptions),
+        dead_letter_routes(db, parts.subscriptions, parts.decided),
         health_routes(db, heartbeats, parts.refresh_gauges),
     ]
     return create_app(db, settings, routers, parts.open_paths)

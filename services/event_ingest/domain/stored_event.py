@@ -33,6 +33,9 @@ class EventRow(NamedTuple):
     problem: str | None
     raw: bytes | None
     address_marks: str | None
+    occurred_at: datetime | None
+    complaint: bool | None
+    recipient_hash: str | None
 
 
 class StorableEvent(NamedTuple):
@@ -76,12 +79,16 @@ def to_storable(provider: str, event: ProviderEvent, address_key: str) -> Storab
         hashes = {address_hash(address_key, a) for a in event.addresses if a != recipient}
         raw = event.raw
         marks = ",".join(str(address_mark(h)) for h in (*hashes, recipient_hash) if h)
+    email = message if isinstance(message, EmailEvent) else None
     row = EventRow(
         *(our_id, provider, kind, event.state, event.cause, event.attempt_id, message_id),
         published=message is not None,
         problem=event.problem,
         raw=raw,
         address_marks=None if marks is None else f"{{{marks}}}",
+        occurred_at=email.occurred_at if email else None,
+        complaint=email.complaint if email else None,
+        recipient_hash=email.recipient_hash if email else None,
     )
     return StorableEvent(row, message)
 

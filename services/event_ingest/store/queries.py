@@ -8,14 +8,16 @@ TAKE_ERASURE_LOCK = "SELECT pg_advisory_xact_lock('erased_addresses'::regclass::
 # Returns the events that are new. The order keeps two replicas from deadlocking on repeats.
 INSERT_EVENTS = """
 INSERT INTO events (event_id, provider, kind, state, cause, attempt_id, provider_message_id,
-    published, problem, raw, address_marks)
+    published, problem, raw, address_marks, occurred_at, complaint, recipient_hash)
 SELECT event_id, provider, kind, state, cause, attempt_id, provider_message_id, published, problem,
     CASE WHEN erased.mark IS NULL THEN raw END,
-    CASE WHEN erased.mark IS NULL THEN marks::bigint[] END
+    CASE WHEN erased.mark IS NULL THEN marks::bigint[] END,
+    occurred_at, complaint, decode(recipient_hash, 'hex')
 FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[],
-        $8::boolean[], $9::text[], $10::bytea[], $11::text[])
+        $8::boolean[], $9::text[], $10::bytea[], $11::text[], $12::timestamptz[], $13::boolean[],
+        $14::text[])
     AS e(event_id, provider, kind, state, cause, attempt_id, provider_message_id, published,
-        problem, raw, marks)
+        problem, raw, marks, occurred_at, complaint, recipient_hash)
 LEFT JOIN LATERAL (
     SELECT mark FROM erased_addresses WHERE mark = ANY(marks::bigint[]) LIMIT 1
 ) AS erased ON true
@@ -64,5 +66,14 @@ ORDER BY id DESC LIMIT $4
 """
 
 EVENT = f"{_EVENTS} WHERE event_id = $1"
+
+EMAIL_EVENTS_BETWEEN = """
+SELECT id, event_id, occurred_at, provider, kind, state, cause, complaint, attempt_id,
+    provider_message_id, encode(recipient_hash, 'hex') AS recipient_hash
+FROM events
+WHERE id > $1 AND occurred_at IS NOT NULL
+    AND received_at BETWEEN coalesce($2::timestamptz, '-infinity') AND $3
+ORDER BY id LIMIT $4
+"""
 
 EVENT_BODY = "SELECT raw FROM events WHERE event_id = $1"

@@ -21,6 +21,11 @@ ACKNOWLEDGEMENT_REFUSED = "acknowledgement_refused"
 REFUND_REFUSED = "refund_refused"
 CASE_KINDS = (PAYMENT_REFUSED, REVISION_REFUSED, ACKNOWLEDGEMENT_REFUSED, REFUND_REFUSED)
 
+LOST_IN_RESTORE = (
+    "was lost in a restore from backup. Its memo looks like an email address, so Kafka had no copy."
+    " Post it again as it was first sent"
+)
+
 _ANOTHER_TRANSACTION = "is another transaction"
 
 

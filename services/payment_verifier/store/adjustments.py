@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 from asyncpg import Record
 
 from counterfoil_chassis.db.transaction import Transaction, columns
-from counterfoil_contracts.adjustments import Adjustment
+from counterfoil_contracts.adjustments import Adjustment, PaymentAdjusted
 from counterfoil_contracts.money import to_decimal
 from counterfoil_contracts.payment_views import Movement, MovementPage
+from counterfoil_contracts.refunds import REFUND_SUBJECT
 from counterfoil_contracts.review_views import Page
-from payment_verifier.domain import adjustments
+from payment_verifier.domain import adjustments, refund_outcomes
 from payment_verifier.domain.adjustments import AdjustedPayment, AdjustmentReport, StoredAdjustment
 from payment_verifier.domain.payment import Payment
-from payment_verifier.store import rows, search, sql
+from payment_verifier.store import refund_parts, rows, search, sql
 from payment_verifier.store.orders import Store
 from payment_verifier.store.paging import cursor_after, start_of_page
 
@@ -58,6 +59,21 @@ class StoredAdjustments:
 async def of_orders(store: Store, order_ids: Sequence[str]) -> list[Adjustment]:
     found = await store.db.fetch(sql.adjustments.OF_ORDERS, order_ids)
     return [adjustments.view(_from_row(row)) for row in found]
+
+
+async def latest_events(store: Store, adjustment_ids: Sequence[str]) -> list[PaymentAdjusted]:
+    """The last event that was published about each."""
+    found = list(map(_from_row, await store.db.fetch(sql.adjustments.WITH_IDS, adjustment_ids)))
+    subjects = [REFUND_SUBJECT + each.report.adjustment_id for each in found]
+    parts = (await refund_parts.read(store.db, [], subjects=subjects)).parts
+    events = []
+    for subject, stored in zip(subjects, found, strict=True):
+        order = await store.order(stored.payment.order_id)
+        if refund := order.refund(subject) if order else None:
+            events.append(refund_outcomes.event(refund, stored, parts))
+        else:
+            events.append(adjustments.event(stored))
+    return events
 
 
 async def with_status(

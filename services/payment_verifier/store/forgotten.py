@@ -24,6 +24,7 @@ from payment_verifier.store import refusals, sql
 
 # The kinds of row. Any other is the kind of an operator's decision.
 STATUS, ACCEPTED, ANSWER, ADJUSTMENT = "status", "accepted", "answer", "adjustment"
+WITHHELD = "withheld"
 
 
 @dataclass
@@ -58,6 +59,8 @@ class ForgottenRows:
         for subject, kind, order_id, version, event in self.rows:
             if (subject, kind) in self._done or not (order := orders.get(order_id)):
                 continue
+            if kind == WITHHELD:  # The restore worker asks for these again.
+                continue
             if kind == STATUS:
                 published[order_id, subject].status = PaymentStatus.model_validate(event)
             elif kind == ACCEPTED:
@@ -90,6 +93,8 @@ async def _decide_again(
 ) -> bool:
     """Says whether it is done. It waits for whatever it is about to be read again."""
     if decision.kind == "release":
+        if await refusals.awaits_lost_payment(tx, order):
+            return False  # The operator knew that payment, and did not release the order from it.
         if order.refusals == decision.refusals and order.open_refusals:
             order.refusals_released += order.open_refusals
             refused = await tx.fetch(sql.orders.LATEST_REFUSALS, order.order_id)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.db.transaction import Transaction, columns
@@ -67,14 +68,14 @@ class Store:
 
     async def before_dismissal(
         self, tx: Transaction, case: Case, caller: Caller, action: Action
-    ) -> None:
+    ) -> dict[str, Any]:
         if case.order_id is not None:
             async with self.locked(tx, [case.order_id]) as (changes, orders):
                 for order in orders.values():
                     operator_actions.note_dismissal(changes, order, case.subject)
         if case.kind in credits.CASE_KINDS:
             await credits.set_aside(tx, [case.subject], action.reason, operator=caller.name)
-        await decisions.publish_dismissal(tx, case, caller.name, action.reason)
+        return await decisions.credit_of(tx, case)
 
     async def order(self, order_id: str) -> Order | None:
         found = await self.db.fetch(sql.orders.READ_ORDERS, [order_id])

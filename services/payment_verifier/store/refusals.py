@@ -63,6 +63,11 @@ async def mend(
             tx.close_cases(order.subject, [PAYMENT_REFUSED], MENDED)
 
 
+async def awaits_lost_payment(tx: Transaction, order: Order) -> bool:
+    still_open = await tx.fetch(_OPEN, order.order_id)
+    return any(refusals.LOST_IN_RESTORE in row["detail"] for row in still_open)
+
+
 async def release(tx: Transaction, order: Order) -> None:
     await tx.execute(_RELEASE, order.order_id)
 

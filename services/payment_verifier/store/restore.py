@@ -5,10 +5,9 @@ confirm a different payment, a receipt could get a different key, or an order co
 before its first payment is seen.
 """
 
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -17,22 +16,20 @@ from counterfoil_chassis.db.transaction import Transaction, columns
 from counterfoil_chassis.erasure import tombstones
 from counterfoil_chassis.erasure.eraser import relearn_erasures
 from counterfoil_chassis.erasure.tombstones import Mention
-from counterfoil_chassis.kafka.topic_reader import read_topic
+from counterfoil_chassis.kafka.topic_reader import read_back, read_topic
+from counterfoil_chassis.review import decisions
 from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_contracts.adjustments import PaymentAdjusted
 from counterfoil_contracts.keys import receipt_key
-from counterfoil_contracts.message import Event
 from counterfoil_contracts.orders import RevisionResolved
 from counterfoil_contracts.payments import PaymentConfirmed, PaymentStatus, Reason
-from counterfoil_contracts.recovery import OperatorDecided
+from counterfoil_contracts.recovery import MessageWithheld, OperatorDecided
 from counterfoil_contracts.refunds import REFUND_SUBJECT
 from payment_verifier.domain import erasure
-from payment_verifier.store import decisions, sql
+from payment_verifier.store import sql
 from payment_verifier.store.claims import credit_row
 from payment_verifier.store.credits import CASE_KINDS, set_aside
-from payment_verifier.store.forgotten import ACCEPTED, ADJUSTMENT, ANSWER, STATUS
-
-E = TypeVar("E", bound=Event)
+from payment_verifier.store.forgotten import ACCEPTED, ADJUSTMENT, ANSWER, STATUS, WITHHELD
 
 
 async def relearn(db: Database, settings: KafkaSettings) -> tuple[int, int]:
@@ -59,25 +56,16 @@ async def relearn_payments(db: Database, settings: KafkaSettings) -> tuple[int, 
                 await relearn_claims(tx, fresh)
                 await relearn_accepts(tx, fresh)
             forgotten.update(new)
-    await _read_back(db, settings, PaymentAdjusted, relearn_refunds, relearn_adjustments)
-    await _read_back(db, settings, PaymentStatus, relearn_statuses)
-    await _read_back(db, settings, RevisionResolved, relearn_answers)
-    return len(forgotten), await _read_back(db, settings, OperatorDecided, relearn_decisions)
+    await read_back(db, settings, PaymentAdjusted, relearn_refunds, relearn_adjustments)
+    await read_back(db, settings, PaymentStatus, relearn_statuses)
+    await read_back(db, settings, RevisionResolved, relearn_answers)
+    await read_back(db, settings, MessageWithheld, relearn_withheld)
+    return len(forgotten), await read_back(db, settings, OperatorDecided, relearn_decisions)
 
 
-async def _read_back(
-    db: Database,
-    settings: KafkaSettings,
-    model: type[E],
-    *steps: Callable[[Transaction, list[E]], Awaitable[int | None]],
-) -> int:
-    """Gives every batch of the model's topic to the steps, and adds up what they return."""
-    total = 0
-    async with aclosing(read_topic(settings, model)) as batches:
-        async for events in batches:
-            async with db.transaction() as tx:
-                total += sum([await step(tx, events) or 0 for step in steps])
-    return total
+async def relearn_withheld(tx: Transaction, events: list[MessageWithheld]) -> None:
+    rows = ((each.subject, each.order_id, 0, "{}") for each in events)
+    await tx.execute(sql.restore.ADD_FORGOTTEN_WITHHELD, WITHHELD, *columns(rows, 4))
 
 
 async def relearn_statuses(tx: Transaction, events: list[PaymentStatus]) -> None:
@@ -112,23 +100,11 @@ async def relearn_adjustments(tx: Transaction, events: list[PaymentAdjusted]) ->
 
 
 async def relearn_decisions(tx: Transaction, events: list[OperatorDecided]) -> int:
-    """Records who decided what. A close or an accept takes effect through its payment's events."""
-    told = columns(((e.subject, e.kind, e.occurred_at) for e in events), 3)
-    unknown = [events[row[0]] for row in await tx.fetch(sql.restore.UNKNOWN_DECISIONS, *told)]
-    erased = await tombstones.erased_orders(tx, [Mention(e.order_id or e.subject) for e in unknown])
-    for decided in unknown:
-        is_erased = (decided.order_id or decided.subject) in erased
-        each = erasure.erased(decided) if is_erased else decided
+    """A close or an accept takes effect through its payment's events."""
+    # A refund is recorded again in the usual way, which writes its own evidence.
+    unknown = await decisions.relearn(tx, events, own_evidence=["record"])
+    for each in unknown:
         subject, reason, operator = each.subject, each.reason, each.operator
-        # A refund is recorded again in the usual way, which writes its own evidence.
-        if each.kind != "record":
-            detail = {"reason": reason, "decided_at": each.occurred_at}
-            detail |= {"tx_hash": each.tx_hash} if each.tx_hash else {}
-            detail |= {"case": each.case_kind} if each.case_kind else {}
-            tx.record(subject, each.kind, detail, actor=operator)
-        if each.kind == decisions.DISMISSED:
-            case = subject, each.case_kind, each.order_id, operator, reason, each.occurred_at
-            await tx.execute(sql.restore.DISMISS_AGAIN, *case)
         if each.credit and each.network:
             credit = credit_row(each.credit, each.network, each.closed_at, None)
             await tx.execute(sql.restore.RELEARN_CREDITS, *columns([credit], 9))

@@ -22,7 +22,7 @@ from payment_verifier.domain.payment import Payment
 from payment_verifier.domain.references import References
 from payment_verifier.domain.refusals import ACKNOWLEDGEMENT_REFUSED, REVISION_REFUSED
 from payment_verifier.domain.submissions import Admitted
-from payment_verifier.store import refusals, requests, sql
+from payment_verifier.store import decisions, refusals, requests, sql
 from payment_verifier.store.erasure import keep_erased
 from payment_verifier.store.orders import Store
 from payment_verifier.store.refusals import MENDED
@@ -136,6 +136,8 @@ class Intake:
                 if posted and news and each.message.part.safe_to_publish:
                     gone = payment.order_id in erased
                     tx.publish(erasure.erased(each.message) if gone else each.message)
+                elif posted and new:
+                    decisions.publish_withheld(tx, payment.order_id, payment.payment_id)
                 # A record that adds nothing may be an old one read again, so it mends nothing.
                 order = orders[payment.order_id]
                 if order.open_refusals and (news or posted):

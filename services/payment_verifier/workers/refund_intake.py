@@ -23,7 +23,7 @@ from payment_verifier.domain.refund_parts import shortfall
 from payment_verifier.domain.refusals import REFUND_REFUSED
 from payment_verifier.domain.submissions import Admitted
 from payment_verifier.rails.refunds import RefundRail
-from payment_verifier.store import refund_parts, sql
+from payment_verifier.store import decisions, refund_parts, sql
 from payment_verifier.store.erasure import keep_erased
 from payment_verifier.store.orders import Store
 from payment_verifier.store.refusals import MENDED
@@ -119,6 +119,8 @@ class RefundIntake:
             # Kafka then holds every refund, so a restored database can read these again too.
             if news and admitted.message.part.safe_to_publish:
                 tx.publish(erasure.erased(message) if erased else message)
+            elif new:
+                decisions.publish_withheld(tx, message.key, refund.payment_id)
             return new
 
     async def _store_published(

@@ -7,7 +7,14 @@ from contextlib import asynccontextmanager
 from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.kafka.subscription import DeadLetter, ids_in
 from counterfoil_contracts.message import Refusal
-from payment_verifier.domain.refusals import PAYMENT_REFUSED, RefusedMessage, refuse
+from counterfoil_contracts.refunds import REFUND_SUBJECT
+from payment_verifier.domain.refusals import (
+    LOST_IN_RESTORE,
+    PAYMENT_REFUSED,
+    REFUND_REFUSED,
+    RefusedMessage,
+    refuse,
+)
 from payment_verifier.store import refusals
 from payment_verifier.store.orders import Store
 
@@ -33,6 +40,18 @@ class RefusedMessages:
         if refused:
             followed = {_fingerprint(each) for each in letters if each.followed}
             await self._block_orders(tx, refused, followed=followed, announce=True)
+
+    async def lost_in_restore(self, tx: Transaction, order_id: str, subject: str) -> None:
+        """Asks for a payment or refund again. A payment blocks its order, as a refused one does."""
+        if subject.startswith(REFUND_SUBJECT):
+            lost = Refusal(
+                "lost", f"refund {subject.removeprefix(REFUND_SUBJECT)} {LOST_IN_RESTORE}"
+            )
+            await self._open_cases(tx, REFUND_REFUSED, {order_id: lost})
+        else:
+            lost = Refusal("lost", f"payment {subject} {LOST_IN_RESTORE}")
+            refused = RefusedMessage(subject, order_id, lost, f"lost {subject}")
+            await self._block_orders(tx, [refused], followed=set(), announce=False)
 
     @asynccontextmanager
     async def as_cases(self, kind: str, body: bytes) -> AsyncIterator[None]:

@@ -12,8 +12,9 @@ from counterfoil_contracts.review_views import Action
 from receipt_sender.api.receipts import require_allowed
 from receipt_sender.api.views import Views
 from receipt_sender.domain import amendments, operator_actions
+from receipt_sender.domain.recipient import HashedRecipient
 from receipt_sender.rendering.renderer import Renderer, RenderError
-from receipt_sender.store import documents, receipts, recipients
+from receipt_sender.store import decisions, documents, receipts, recipients
 
 
 class Amendment(Action, extra="forbid"):
@@ -40,7 +41,8 @@ def document_routes(db: Database, views: Views, renderer: Renderer) -> APIRouter
                 raise Refusal("conflict", obstacle)
             customer_id = document.payment.customer_id or ""
             to = (await recipients.read(db, [customer_id])).get(customer_id)
-            parties = renderer.parties(document, to.name if to else None, to.locale if to else None)
+            buyer = (to.name, to.locale) if isinstance(to, HashedRecipient) else (None, None)
+            parties = renderer.parties(document, *buyer)
             assert parties, "`why_no_pdf` has checked that there is a seller"
         try:
             pdf = await renderer.pdf(document, parties)
@@ -70,6 +72,8 @@ def document_routes(db: Database, views: Views, renderer: Renderer) -> APIRouter
                 await documents.save_amendment(tx, payment)
                 for receipt in locked.values():
                     operator_actions.amend(receipt, caller.name, action.reason, sorted(given))
+                amended = payment.model_dump(mode="json", include=amendments.AMENDABLE)
+                decisions.publish(tx, locked[receipt_key], amended=amended)
         return (await views.receipts(caller, [receipt_key]))[0]
 
     return router

@@ -22,7 +22,7 @@ from receipt_sender.domain import operator_actions, wording
 from receipt_sender.domain.credit_notes import reason_to_withdraw
 from receipt_sender.domain.receipt import ERASED, Receipt
 from receipt_sender.domain.recipient import HashedRecipient
-from receipt_sender.store import documents, receipts, search, suppressions
+from receipt_sender.store import decisions, documents, receipts, search, suppressions
 
 FindRecipients = Callable[[Collection[str]], Awaitable[dict[str, HashedRecipient | str]]]
 Term = Annotated[str | None, Query(max_length=300)]
@@ -74,11 +74,15 @@ def receipt_routes(db: Database, views: Views, find_recipients: FindRecipients) 
             raise not_found("receipt")
         return found[0]
 
-    async def update(caller: Caller, key: str, change: Callable[[Receipt], None]) -> ReceiptView:
+    async def update(
+        caller: Caller, key: str, change: Callable[[Receipt], None], *, is_decision: bool = True
+    ) -> ReceiptView:
         async with db.transaction() as tx, receipts.for_update(tx, [key]) as locked:
             if key not in locked:
                 raise not_found("receipt")
             change(locked[key])
+            if is_decision:
+                decisions.publish(tx, locked[key])
         return await show_receipt(caller, key)
 
     async def why_resending_is_futile(key: str) -> str | None:
@@ -134,7 +138,7 @@ def receipt_routes(db: Database, views: Views, find_recipients: FindRecipients) 
             if not operator_actions.confirm_inbox(receipt, caller.name):
                 raise Refusal("conflict", "this receipt has not been sent")
 
-        return await update(caller, receipt_key, change)
+        return await update(caller, receipt_key, change, is_decision=False)
 
     return router
 

@@ -19,7 +19,7 @@ from counterfoil_contracts.receipt_views import (
 from counterfoil_contracts.review_views import Action
 from receipt_sender.api.views import Views, provider_view, suppression_view
 from receipt_sender.settings import Settings
-from receipt_sender.store import provider_health, restores, suppressions
+from receipt_sender.store import decisions, provider_health, restores, suppressions
 
 
 class Restore(BaseModel):
@@ -60,7 +60,10 @@ def sending_routes(db: Database, settings: Settings, views: Views) -> APIRouter:
         async with db.transaction() as tx:
             if not await suppressions.lift(tx, shown.address_hash, action.version):
                 raise Refusal("conflict", "this suppression was lifted or renewed already")
-            tx.record_action(shown.receipt_key, "lift", caller, action)
+            tx.record_action(shown.receipt_key, decisions.LIFT, caller, action)
+            await decisions.publish_lift(
+                tx, shown.receipt_key, shown.address_hash, caller.name, action.reason
+            )
         return await show_suppression(caller, address_hash)
 
     @router.get("/providers/{name}")

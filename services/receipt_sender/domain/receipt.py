@@ -17,6 +17,7 @@ CANCELED = "canceled"
 ERASED = "erased"
 NO_RECIPIENT = "no_recipient"
 PROVIDER_DOWN = "provider_down"
+RECIPIENT_LOST = "recipient_lost"
 RESTORED = "restored"
 UNUSABLE_DETAILS = "unusable_details"
 
@@ -57,6 +58,10 @@ class Attempt:
     check_at: datetime | None = None
     checks: int = 0
     started_at: datetime | None = None
+
+    @property
+    def suppresses(self) -> bool:
+        return Fact.BAD_ADDRESS in self.facts or Fact.COMPLAINED in self.facts
 
 
 class NewEvidence(NamedTuple):
@@ -178,7 +183,10 @@ class Receipt:
         self.due_at = self.now + timedelta(seconds=seconds)
         self.touched = True
         overdue = (self.now - self.queued_at).total_seconds() >= overdue_seconds
-        if overdue and cause != PROVIDER_DOWN:
+        if cause == RECIPIENT_LOST:
+            # The checkout believes that we have the address, so waiting would not bring it.
+            self.open_case = CaseKind.RECIPIENT_MISSING
+        elif overdue and cause != PROVIDER_DOWN:
             missing = cause == NO_RECIPIENT
             self.open_case = CaseKind.RECIPIENT_MISSING if missing else CaseKind.RECEIPT_OVERDUE
 
@@ -247,4 +255,5 @@ class Receipt:
             complained=self.complained,
             attempt_id=attempt.attempt_id if attempt else None,
             provider=attempt.provider if attempt else None,
+            suppressed_hash=attempt.address_hash if attempt and attempt.suppresses else None,
         )

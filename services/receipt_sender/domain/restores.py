@@ -15,8 +15,12 @@ def mark_possibly_sent(receipt: Receipt) -> None:
     receipt.record("restore_doubt")
 
 
-def apply_history(receipt: Receipt, last: ReceiptStatus) -> None:
-    """Applies the last status that was published before the database was lost."""
+def apply_history(receipt: Receipt, *statuses: ReceiptStatus) -> None:
+    """Applies the last status that the lost database published about each attempt."""
+    *earlier, last = sorted(statuses, key=lambda status: status.state_version)
+    for status in earlier:
+        if status.attempt_id and status.state_version > receipt.version:
+            _apply_to_attempt(receipt, status)
     forgotten = last.state_version > receipt.version
     if last.attempt_id is None:
         # It was queued then, so the lost database's next move may have been to send it.
@@ -25,28 +29,42 @@ def apply_history(receipt: Receipt, last: ReceiptStatus) -> None:
         if forgotten and not receipt.in_flight:
             receipt.version = last.state_version
             mark_possibly_sent(receipt)
-        return
-    attempt = receipt.attempt(last.attempt_id)
-    if attempt is None:
+    elif forgotten or not receipt.attempt(last.attempt_id):
+        _apply_to_attempt(receipt, last)
+
+
+def _apply_to_attempt(receipt: Receipt, status: ReceiptStatus) -> None:
+    assert status.attempt_id
+    if not (attempt := receipt.attempt(status.attempt_id)):
         receipt.supersede()
-        attempt = receipt.add_attempt(Attempt(last.attempt_id, last.provider))
-    elif not forgotten:
-        return
-    facts = {_fact_behind(last): last.cause}
-    receipt.add_facts(attempt, facts | ({Fact.COMPLAINED: None} if last.complained else {}))
+        attempt = receipt.add_attempt(Attempt(status.attempt_id, status.provider))
+    attempt.address_hash = attempt.address_hash or status.suppressed_hash
+    facts = {_fact_behind(status): status.cause}
+    if status.complained and not any(Fact.COMPLAINED in each.facts for each in receipt.attempts):
+        facts[Fact.COMPLAINED] = None
+    elif status.suppressed_hash and Fact.COMPLAINED not in attempt.facts:
+        facts[Fact.BAD_ADDRESS] = status.cause
+    receipt.add_facts(attempt, facts)
     # Consumers discard a status whose version they have already passed.
-    receipt.version = max(receipt.version, last.state_version)
-    receipt.record("restore_history", attempt=attempt.number, state=last.state)
+    receipt.version = max(receipt.version, status.state_version)
+    receipt.record("restore_history", attempt=attempt.number, state=status.state)
+
+
+def cancel_again(receipt: Receipt, attempt_id: str | None) -> bool:
+    """Says whether the attempt is back. Canceling a refused receipt publishes no status."""
+    if attempt := receipt.attempt(attempt_id):
+        receipt.add_facts(attempt, {Fact.CANCELED: CANCELED})
+    return attempt is not None
 
 
 def _fact_behind(status: ReceiptStatus) -> Fact:
-    """A receipt can fail in three ways, and only the cause in its status tells them apart.
+    """A receipt can fail in three ways, which the rest of its status tells apart.
 
-    It was canceled, an event reported the failure, or the provider refused the send. A refusal
-    needs a case, so it is what any other cause is taken for.
+    It was canceled, an event or a bad address failed it, or the provider refused the send. A
+    refusal needs a case, so it is what any other failure is taken for.
     """
     if status.state is not ReceiptState.FAILED:
         return Fact(status.state.value)
     if status.cause in (CANCELED, REFUND_FAILED, NOTHING_TO_CORRECT):
         return Fact.CANCELED
-    return Fact.FAILED if status.cause in (None, *Cause) else Fact.REFUSED
+    return Fact.FAILED if status.suppressed_hash or status.cause in (None, *Cause) else Fact.REFUSED

@@ -14,6 +14,7 @@ from receipt_sender.domain.credit_notes import (
 from receipt_sender.domain.receipt import (
     ERASED,
     NO_RECIPIENT,
+    RECIPIENT_LOST,
     RESTORED,
     UNUSABLE_DETAILS,
     CaseKind,
@@ -23,6 +24,7 @@ from receipt_sender.domain.receipt import (
 _CAUSES = {
     NO_RECIPIENT: "there is no address for this customer yet",
     ERASED: "the customer's address was erased",
+    RECIPIENT_LOST: "the customer's latest address was lost in a restore from backup",
     RESTORED: "the database was restored from a backup",
     "address_suppressed": "the address is suppressed",
     UNUSABLE_DETAILS: "some of its details cannot be printed",
@@ -126,6 +128,9 @@ def case_summary(kind: str, cause: str | None) -> str:
 def receipt_case_summary(receipt: Receipt) -> str:
     assert receipt.open_case
     text = case_summary(receipt.open_case, receipt.cause)
+    if receipt.cause == RECIPIENT_LOST:
+        again = f"Have the checkout store the recipient of {receipt.customer_id} again."
+        text = f"The receipt waits because {explain(receipt.cause)}. {again}"
     return _with_fields(text.replace("receipt", _NOUNS[receipt.kind], 1), receipt.unusable)
 
 
@@ -204,7 +209,7 @@ def _queued(
     if provider.health != "ok":
         trouble = f"{provider.name} is {provider.health} ({explain(provider.cause)})"
         return f"{trouble}. It goes out when the provider recovers.", None
-    if receipt.cause == NO_RECIPIENT:
+    if receipt.cause in (NO_RECIPIENT, RECIPIENT_LOST):
         return "It goes out as soon as there is an address for this customer.", receipt.due_at
     if receipt.cause:
         return f"It will be tried again: {explain(receipt.cause)}.", receipt.due_at

@@ -10,20 +10,48 @@ from counterfoil_chassis.db.transaction import Transaction, columns
 from counterfoil_chassis.erasure.eraser import SUBJECT
 from counterfoil_contracts.keys import event_id
 from counterfoil_contracts.receipts import RecipientErased
+from counterfoil_contracts.recovery import RecipientsChanged
+from receipt_sender.domain.receipt import ERASED, RECIPIENT_LOST
 from receipt_sender.domain.recipient import HashedRecipient
 from receipt_sender.store import receipts
 
+CUSTOMERS_PER_EVENT = 500
+
 READ_RECIPIENTS = "SELECT * FROM recipients WHERE customer_id = ANY($1::text[])"
 
+# Returns the time, and the customers who were not stored just like this before.
 PUT_RECIPIENTS = """
-INSERT INTO recipients
-SELECT *, clock() FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
-ORDER BY 1
-ON CONFLICT (customer_id) DO UPDATE SET
-    (email, address_hash, name, locale, updated_at)
-  = (excluded.email, excluded.address_hash, excluded.name, excluded.locale, excluded.updated_at)
-RETURNING updated_at
+WITH given (customer_id, email, address_hash, name, locale) AS (
+    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
+), put AS (
+    INSERT INTO recipients SELECT *, clock() FROM given ORDER BY 1
+    ON CONFLICT (customer_id) DO UPDATE SET
+        (email, address_hash, name, locale, updated_at, lost)
+      = (excluded.email, excluded.address_hash, excluded.name, excluded.locale, clock(), false)
+)
+SELECT clock(), ARRAY(
+    SELECT customer_id FROM given WHERE NOT EXISTS (
+        SELECT FROM recipients AS old WHERE old.customer_id = given.customer_id COLLATE "C"
+            AND (old.email, old.name, old.locale)
+                IS NOT DISTINCT FROM (given.email, given.name, given.locale)
+        OFFSET 0))
 """
+
+# Empties each customer's row as of a time, if `{supersedes}` holds for the row that is there.
+_EMPTY = """
+INSERT INTO recipients (customer_id, updated_at, lost)
+SELECT DISTINCT ON (customer_id) *
+FROM unnest($1::text[], $2::timestamptz[], $3::boolean[]) AS given (customer_id, at, lost)
+ORDER BY customer_id, at DESC
+ON CONFLICT (customer_id) DO UPDATE SET (email, address_hash, name, locale, updated_at, lost)
+  = (NULL, NULL, NULL, NULL, excluded.updated_at, excluded.lost)
+WHERE {supersedes}
+"""
+EMPTY_IF_OLDER = _EMPTY.format(supersedes="recipients.updated_at < excluded.updated_at")
+# An erasure that is read again after a restore leaves the mark of an address that was given later.
+EMPTY_UNLESS_LOST_LATER = _EMPTY.format(
+    supersedes="NOT (recipients.lost AND recipients.updated_at > excluded.updated_at)"
+)
 
 # Erasure and intake exclude each other, so each receipt is either seen by the erasure or sees its
 # result.
@@ -62,10 +90,14 @@ SELECT receipt_key, 'erased', $2, '{}' FROM erased GROUP BY receipt_key
 """
 
 
-async def read(db: Database, customer_ids: Iterable[str]) -> dict[str, HashedRecipient | None]:
-    """An erased customer maps to None. One who was never in the directory is left out."""
+async def read(db: Database, customer_ids: Iterable[str]) -> dict[str, HashedRecipient | str]:
+    """Each one's address, or why it has gone. One who was never in the directory is left out."""
     rows = await db.fetch(READ_RECIPIENTS, list(customer_ids))
-    return {row[0]: HashedRecipient(*row[1:5]) if row["email"] else None for row in rows}
+    return {row[0]: HashedRecipient(*row[1:5]) if row["email"] else _why_empty(row) for row in rows}
+
+
+def _why_empty(row: asyncpg.Record) -> str:
+    return RECIPIENT_LOST if row["lost"] else ERASED
 
 
 async def read_row(db: Database, customer_id: str) -> asyncpg.Record | None:
@@ -76,12 +108,32 @@ async def read_row(db: Database, customer_id: str) -> asyncpg.Record | None:
 async def put(tx: Transaction, recipients: Mapping[str, HashedRecipient]) -> datetime:
     """Stores recipients by customer id, and makes the receipts that were waiting for them due."""
     rows = ((customer_id, *each) for customer_id, each in recipients.items())
-    now: datetime = await tx.fetchval(PUT_RECIPIENTS, *columns(rows, 5))
+    (stored,) = await tx.fetch(PUT_RECIPIENTS, *columns(rows, 5))
+    now: datetime = stored[0]
+    _announce_change(tx, stored[1], now, erased=False)
     waiting = await tx.fetch(_WAITING_CUSTOMER_RECEIPTS, list(recipients))
     async with receipts.for_update(tx, (key for (key,) in waiting)) as locked:
         for receipt in locked.values():
             receipt.retry_now()
     return now
+
+
+def _announce_change(
+    tx: Transaction, customer_ids: list[str], at: datetime, *, erased: bool
+) -> None:
+    """No address may go to Kafka, so a restore can learn only whose address it does not have."""
+    for start in range(0, len(customer_ids), CUSTOMERS_PER_EVENT):
+        ids = tuple(customer_ids[start : start + CUSTOMERS_PER_EVENT])
+        change_id = event_id("recipients.changed", at, erased, *ids)
+        tx.publish(
+            RecipientsChanged(event_id=change_id, occurred_at=at, customer_ids=ids, erased=erased)
+        )
+
+
+async def relearn_changes(tx: Transaction, changes: list[RecipientsChanged]) -> None:
+    """Drops each address that was replaced or erased after the backup, and marks those lost."""
+    rows = ((each, c.occurred_at, not c.erased) for c in changes for each in c.customer_ids)
+    await tx.execute(EMPTY_IF_OLDER, *columns(rows, 3))
 
 
 async def block_erasure(tx: Transaction) -> None:
@@ -105,12 +157,14 @@ async def erase(tx: Transaction, customer_id: str, actor: str) -> None:
 async def forget(tx: Transaction, customer_id: str, at: datetime | None = None) -> None:
     """Removes the customer from the directory, so that no further send to them starts."""
     hashes = {await tx.fetchval(LOCK_RECIPIENT, customer_id)}
-    now = await tx.fetchval(PUT_RECIPIENTS, [customer_id], *[[None]] * 4)
+    when: datetime = at or await tx.fetchval("SELECT clock()")
+    await tx.execute(EMPTY_UNLESS_LOST_LATER, [customer_id], [when], [False])
+    _announce_change(tx, [customer_id], when, erased=True)
     await _void_prepared_sends(
         tx, [k for (k,) in await tx.fetch(_CUSTOMER_RECEIPTS, [customer_id])]
     )
     hashes |= {each for (each,) in await tx.fetch(HASHES_OF_CUSTOMER, customer_id)}
-    announce_erasure(tx, filter(None, hashes), at or now)
+    announce_erasure(tx, filter(None, hashes), when)
 
 
 async def erase_attempts(tx: Transaction, keys: list[str], actor: str | None) -> None:

@@ -1,5 +1,6 @@
 """Records a restore from backup, and the published history from which receipts catch up."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -48,8 +49,9 @@ RETURNING restore_id
 """
 
 ADD_HISTORY = """
-INSERT INTO history SELECT * FROM unnest($1::text[], $2::integer[], $3::text[])
-ON CONFLICT (receipt_key) DO UPDATE SET version = excluded.version, status = excluded.status
+INSERT INTO history SELECT * FROM unnest($1::text[], $2::integer[], $3::text[], $4::text[])
+ON CONFLICT (receipt_key, attempt_id) DO UPDATE
+SET version = excluded.version, status = excluded.status
 WHERE excluded.version > history.version
 """
 
@@ -75,7 +77,7 @@ FINISH_RESTORE = "UPDATE restores SET history_read = true WHERE restore_id <= $1
 TAKE_HISTORY = """
 DELETE FROM history WHERE receipt_key IN (
     SELECT receipt_key FROM history JOIN receipts USING (receipt_key)
-    LIMIT $1 FOR UPDATE OF history SKIP LOCKED
+    LIMIT $1 FOR NO KEY UPDATE OF receipts SKIP LOCKED
 )
 RETURNING receipt_key, status
 """
@@ -84,7 +86,7 @@ ANY_HISTORY = "SELECT EXISTS (SELECT FROM history)"
 
 READ_RESTORE = """
 SELECT lost_at, declared_at, declared_by, history_read,
-       (SELECT count(*) FROM history) AS receipts_to_match
+       (SELECT count(DISTINCT receipt_key) FROM history) AS receipts_to_match
 FROM restores WHERE lost_at IS NOT NULL ORDER BY restore_id DESC LIMIT 1
 """
 
@@ -130,12 +132,15 @@ async def awaiting_history(db: Database) -> int | None:
 
 
 async def add_history(db: Database, statuses: list[ReceiptStatus]) -> None:
-    """Keeps each receipt's highest version."""
+    """Keeps the highest version about each attempt."""
     # Of two statuses with one version, the earlier came from the database that was lost.
     highest_first = sorted(statuses, key=lambda status: -status.state_version)
-    last = {status.receipt_key: status for status in reversed(highest_first)}
-    rows = ((key, each.state_version, each.model_dump_json()) for key, each in last.items())
-    await db.execute(ADD_HISTORY, *columns(rows, 3))
+    last = {(each.receipt_key, each.attempt_id or ""): each for each in reversed(highest_first)}
+    rows = (
+        (key, each.state_version, each.model_dump_json(), attempt_id)
+        for (key, attempt_id), each in last.items()
+    )
+    await db.execute(ADD_HISTORY, *columns(rows, 4))
 
 
 async def erase_again(db: Database, erasures: Iterable[RecipientErased]) -> None:
@@ -156,7 +161,9 @@ async def has_history(db: Database) -> bool:
     return bool(await db.fetchval(ANY_HISTORY))
 
 
-async def pop_history(tx: Transaction, limit: int) -> dict[str, ReceiptStatus]:
+async def pop_history(tx: Transaction, limit: int) -> dict[str, list[ReceiptStatus]]:
     """Removes and returns the statuses whose receipts exist again, by receipt key."""
-    rows = await tx.fetch(TAKE_HISTORY, limit)
-    return {key: ReceiptStatus.model_validate_json(status) for key, status in rows}
+    statuses = defaultdict(list)
+    for key, status in await tx.fetch(TAKE_HISTORY, limit):
+        statuses[key].append(ReceiptStatus.model_validate_json(status))
+    return statuses

@@ -13,7 +13,9 @@ SUPPRESSED_AMONG = "SELECT address_hash FROM suppressions WHERE active AND addre
 
 SUPPRESS = """
 INSERT INTO suppressions (address_hash, attempt_id, cause, since)
-SELECT *, clock() FROM unnest($1::text[], $2::text[], $3::text[]) ORDER BY 1
+SELECT *, clock() FROM unnest($1::text[], $2::text[], $3::text[]) AS given (hash, id, cause)
+WHERE NOT EXISTS (SELECT FROM lifted WHERE (attempt_id, complaint) = (id, cause = 'complained'))
+ORDER BY 1
 ON CONFLICT (address_hash) DO UPDATE SET
     attempt_id = excluded.attempt_id, cause = excluded.cause, since = excluded.since,
     active = true, version = suppressions.version + 1
@@ -25,6 +27,21 @@ LIFT = """
 UPDATE suppressions SET active = false, version = version + 1
 WHERE address_hash = $1 AND version = $2 AND active
 RETURNING address_hash
+"""
+
+# Each attempt that has suppressed the address, and whether it did so by a complaint.
+GROUNDS = """
+SELECT attempt_id, fact = 'complained'
+FROM attempts, unnest(ARRAY['complained', 'bad_address']) AS fact
+WHERE address_hash = $1 AND facts ? fact
+UNION SELECT attempt_id, cause = 'complained' FROM suppressions WHERE address_hash = $1
+"""
+
+LIFT_AGAIN = """
+WITH grounds AS (SELECT * FROM unnest($2::text[], $3::boolean[])),
+    remembered AS (INSERT INTO lifted SELECT * FROM grounds ON CONFLICT DO NOTHING)
+UPDATE suppressions SET active = false, version = version + 1
+WHERE address_hash = $1 AND active AND (attempt_id, cause = 'complained') IN (SELECT * FROM grounds)
 """
 
 _SUPPRESSION = """
@@ -51,6 +68,17 @@ async def add(tx: Transaction, causes: list[tuple[Attempt, str]]) -> None:
 
 async def lift(tx: Transaction, address_hash: str, version: int) -> bool:
     return bool(await tx.fetchval(LIFT, address_hash, version))
+
+
+async def grounds(tx: Transaction, address_hash: str) -> list[tuple[str, bool]]:
+    return [(row[0], row[1]) for row in await tx.fetch(GROUNDS, address_hash)]
+
+
+async def lift_again(
+    tx: Transaction, address_hash: str, lifted: Iterable[tuple[str, bool]]
+) -> None:
+    """After a restore. A bounce or complaint that came after the lift still suppresses."""
+    await tx.execute(LIFT_AGAIN, address_hash, *columns(lifted, 2))
 
 
 async def read(db: Database, hashes: Iterable[str | None]) -> list[asyncpg.Record]:

@@ -1,16 +1,13 @@
 """Stores what arrives from Kafka. Reading a message again adds nothing."""
 
-from datetime import UTC, datetime
-
 from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.erasure import tombstones
 from counterfoil_chassis.erasure.tombstones import Mention
 from counterfoil_contracts.adjustments import PaymentAdjusted
 from counterfoil_contracts.email_events import EmailEvent
 from counterfoil_contracts.erasure import json_without_text
-from counterfoil_contracts.keys import event_id, receipt_key
+from counterfoil_contracts.keys import receipt_key
 from counterfoil_contracts.payments import PaymentConfirmed
-from counterfoil_contracts.recovery import ConfirmationsRequested
 from receipt_sender.domain.provider_events import can_be_matched
 from receipt_sender.store import new_receipts, provider_events, recipients, refunds
 from receipt_sender.store.new_receipts import NewReceipt
@@ -41,11 +38,3 @@ async def store_adjustments(tx: Transaction, adjustments: list[PaymentAdjusted])
 
 async def store_events(tx: Transaction, events: list[EmailEvent]) -> None:
     await provider_events.add(tx, filter(can_be_matched, events))
-
-
-def ask_again(tx: Transaction, since: datetime | None) -> str:
-    """Kafka has lost confirmations, which the verifier still has."""
-    now = datetime.now(UTC)
-    request_id = event_id("confirmations.requested", since, now)
-    tx.publish(ConfirmationsRequested(event_id=request_id, occurred_at=now, since=since))
-    return "The verifier has been asked to publish its confirmations again, so no receipt is lost."

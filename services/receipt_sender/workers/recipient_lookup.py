@@ -9,7 +9,7 @@ import httpx
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.http import client
 from counterfoil_contracts.message import Refusal, read
-from receipt_sender.domain.receipt import ERASED, NO_RECIPIENT
+from receipt_sender.domain.receipt import ERASED, NO_RECIPIENT, RECIPIENT_LOST
 from receipt_sender.domain.recipient import HashedRecipient, Recipient
 from receipt_sender.providers.settings import reveal
 from receipt_sender.settings import Settings
@@ -34,14 +34,14 @@ class RecipientLookup:
 
     async def find(self, customer_ids: Collection[str]) -> dict[str, HashedRecipient | str]:
         """Each customer's address, or the cause of there being none."""
-        stored = await recipients.read(self._db, customer_ids)
         found: dict[str, HashedRecipient | str] = dict.fromkeys(customer_ids, NO_RECIPIENT)
-        found |= {customer_id: recipient or ERASED for customer_id, recipient in stored.items()}
-        missing = [customer_id for customer_id in customer_ids if customer_id not in stored]
+        found |= await recipients.read(self._db, customer_ids)
+        missing = [each for each, to in found.items() if to in (NO_RECIPIENT, RECIPIENT_LOST)]
         if self._url and missing:
             answers = await asyncio.gather(*(self._ask(self._url, each) for each in missing))
             for customer_id, answer in zip(missing, answers, strict=True):
-                found[customer_id] = answer
+                if answer != NO_RECIPIENT:
+                    found[customer_id] = answer
                 if answer == ERASED:
                     async with self._db.transaction() as tx:
                         await recipients.erase(tx, customer_id, "checkout")

@@ -3,19 +3,23 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from datetime import timedelta
 
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.erasure.eraser import relearn_erasures
-from counterfoil_chassis.kafka.topic_reader import read_topic
+from counterfoil_chassis.kafka.topic_reader import read_back, read_topic
 from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_contracts.receipts import ReceiptStatus, RecipientErased
+from counterfoil_contracts.recovery import RecipientsChanged
 from receipt_sender.domain.restores import apply_history
-from receipt_sender.store import provider_events, receipts, restores
+from receipt_sender.store import provider_events, receipts, recipients, restores
 
 BATCH_SIZE = 1000
 # The history is read in one step, however long it is.
 LONGEST_STEP_S = 3600.0
 MATCH_POLL_S = 1.0
+# Kafka finds a time by the broker's clock, which may be behind the database's.
+CLOCK_SKEW = timedelta(minutes=1)
 
 
 class RestoreGuard:
@@ -41,7 +45,8 @@ class RestoreGuard:
 
     async def _check(self) -> None:
         since, restore_id = await restores.last_known(self._db)
-        async with aclosing(read_topic(self._settings, ReceiptStatus, since)) as batches:
+        start = since and since - CLOCK_SKEW
+        async with aclosing(read_topic(self._settings, ReceiptStatus, start)) as batches:
             async for statuses in batches:
                 recent = (each for each in statuses if not since or each.occurred_at > since)
                 named = [each.attempt_id for each in recent if each.attempt_id]
@@ -63,8 +68,8 @@ async def catch_up(db: Database, settings: KafkaSettings) -> float | None:
     async with db.transaction() as tx:
         statuses = await restores.pop_history(tx, BATCH_SIZE)
         async with receipts.for_update(tx, statuses) as locked:
-            for key, status in statuses.items():
-                apply_history(locked[key], status)
+            for key, published in statuses.items():
+                apply_history(locked[key], *published)
         if any(receipt.touched_attempts for receipt in locked.values()):
             await provider_events.retry_all_now(tx)
     # The remaining statuses wait until their confirmations have been read again.
@@ -72,6 +77,7 @@ async def catch_up(db: Database, settings: KafkaSettings) -> float | None:
 
 
 async def _read_history(db: Database, settings: KafkaSettings) -> None:
+    await read_back(db, settings, RecipientsChanged, recipients.relearn_changes)
     await relearn_erasures(db, settings)
     async with aclosing(read_topic(settings, ReceiptStatus)) as batches:
         async for statuses in batches:

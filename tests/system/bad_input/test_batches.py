@@ -70,9 +70,10 @@ def messages(deployment):
             lambda n: _submitted("card", n) | {"stripe": intent},
         ],
         Topic.REFUNDS_SUBMITTED: [refund],
-        Topic.CONFIRMATIONS_REQUESTED: [
+        Topic.REPUBLISH_REQUESTED: [
             lambda n: {
-                "type": "confirmations.requested",
+                "type": "republish.requested",
+                "lost_topic": (Topic.PAYMENTS_CONFIRMED, Topic.EMAIL_EVENTS)[len(str(n)) % 2],
                 "version": 1,
                 "event_id": f"request-{n}",
                 "occurred_at": "2027-01-01T00:00:00Z",

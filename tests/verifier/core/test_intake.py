@@ -44,7 +44,9 @@ async def test_a_posted_memo_that_is_an_address_is_checked_but_never_published(r
     message = bare_hash("pay-1", "order-1", hash_of("gift"))
     message["stellar"]["memo"] = {"type": "text", "value": "reader@example.org"}
     await submit(rig, message)
-    assert [event["type"] for event in await rig.published()] == ["payment.status"]
+    published = await rig.published()
+    assert [event["type"] for event in published] == ["message.withheld", "payment.status"]
+    assert "reader" not in str(published)
 
 
 async def test_a_repeat_changes_nothing_and_the_first_submitted_at_stands(rig):

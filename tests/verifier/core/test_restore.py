@@ -1,21 +1,24 @@
 """What was published after a backup comes back when its payments are read again."""
 
-from contextlib import asynccontextmanager, suppress
-from unittest.mock import patch
+from contextlib import asynccontextmanager
 
-from counterfoil_contracts.message import Refusal, read
+import pytest
+
 from counterfoil_contracts.topics import Topic
 from counterfoil_sandbox.postgres import scratch
 from payment_verifier.store import restore
 from tests.support.clock import set_clock
+from tests.support.lost_database import PUBLISHED, as_kafka
 from tests.verifier.core.rig import open_rig
 from tests.verifier.core.scripted import (
     LEDGER,
     SCRIPTED,
     SHOP,
     act,
+    bare_hash,
     card,
     decide,
+    hash_of,
     intent_of,
     open_cases,
     short,
@@ -26,8 +29,6 @@ from tests.verifier.core.shop import credit
 from tests.verifier.core.test_requests import pay_by_hash
 from tests.verifier.stellar.conftest import EMPTY
 
-PUBLISHED = "SELECT topic, value FROM outbox ORDER BY id"
-
 
 async def relearn(rig, lost):
     return await read_back(rig.db, await lost.db.fetch(PUBLISHED))
@@ -36,14 +37,7 @@ async def relearn(rig, lost):
 async def read_back(db, rows):
     """Runs the real reading back, with the lost database's outbox in place of Kafka."""
 
-    async def read_topic(settings, model):
-        events = []
-        for topic, value in rows:
-            with suppress(Refusal):
-                events += [read(model, value)] if topic == model.topic else []
-        yield events
-
-    with patch.object(restore, "read_topic", read_topic):
+    with as_kafka(rows, restore):
         return await restore.relearn_payments(db, None)
 
 
@@ -144,6 +138,90 @@ async def test_credits_that_were_given_or_set_aside_stay_so(rig, shop):
     assert await state_of(rig, "pay-2") == ("needs_review", "claimed_twice")
 
 
+async def work(rig, name):
+    while await rig.step(name) == 0:
+        pass
+
+
+async def test_a_payment_whose_memo_is_an_address_is_asked_for_again(rig, postgres):
+    kept, lost = (bare_hash(name, f"order-{name}", hash_of(name)) for name in ("kept", "lost"))
+    for message in (kept, lost):
+        message["stellar"]["memo"] = {"type": "text", "value": "reader@example.org"}
+        await submit(rig, message)
+    assert "reader" not in str(await rig.published())
+
+    async with another(postgres) as restored:
+        await submit(restored, kept)
+        for _ in range(2):
+            await relearn(restored, rig)
+        await work(restored, "restore")
+        (case,) = await restored.cases()
+        assert (case["kind"], case["order_id"]) == ("payment_refused", "order-lost")
+        assert "payment lost was lost in a restore" in case["summary"]
+        assert not (await restored.get("/v1/orders/order-lost"))["may_pay_again"]
+
+        await submit(restored, lost)
+        assert await restored.cases() == []
+
+
+@pytest.mark.parametrize("letters_in_backup", [False, True])
+async def test_decisions_about_dead_letters_come_back(rig, postgres, letters_in_backup):
+    def revision(order_id, **changes):
+        ids = {"order_id": order_id, "revision_id": "r", "payment_id": f"pay-{order_id}"}
+        return {"type": "order.revised", "version": 1, **ids, "asset": "GBP"} | changes
+
+    async def read_the_topics(verifier, *more):
+        await verifier.deliver(Topic.ORDERS_REVISED, *bad, *more, offset=0)
+        await verifier.deliver(Topic.FULFILMENT_ACKNOWLEDGED, early, offset=0)
+        await submit(verifier, card("paid", "paid"))
+        await decide(verifier, "paid")
+
+    async def post(path, record):
+        action = {"reason": "Seen by ann@shop.example", "version": record["version"]}
+        assert (await rig.api.post(path.format(record["id"]), json=action)).is_success
+
+    async def letters(verifier):
+        found = (await verifier.get("/v1/dead-letters", state="all"))["items"]
+        return {(each["topic"], each["offset"]): each for each in found}
+
+    bad = [revision("dismissed"), revision("refused-again")]
+    early = {"type": "fulfilment.acknowledged", "version": 1, "fulfilment_key": "fulfil:paid"}
+    await read_the_topics(rig)
+    before = await letters(rig)
+    await post("/v1/dead-letters/{}/discard", before[Topic.ORDERS_REVISED, 0])
+    await post("/v1/dead-letters/{}/replay", before[Topic.FULFILMENT_ACKNOWLEDGED, 0])
+    for case in await rig.cases():
+        await post("/v1/cases/{}/dismiss", case)
+    unseen = revision("refused-again", amount="-1")
+    await rig.deliver(Topic.ORDERS_REVISED, unseen, offset=2)
+
+    async with another(postgres) as restored:
+        if letters_in_backup:
+            await read_the_topics(restored)
+        assert (await relearn(restored, rig))[1] == 4
+        assert (await relearn(restored, rig))[1] == 0
+        if letters_in_backup:
+            await restored.deliver(Topic.ORDERS_REVISED, *bad, unseen, offset=0)
+        else:
+            await read_the_topics(restored, unseen)
+        await work(restored, "decisions")
+
+        assert await open_cases(restored) == await open_cases(rig) != []
+        states = [{at: e["state"] for at, e in (await letters(v)).items()} for v in (rig, restored)]
+        if not letters_in_backup:
+            # The order is now known to be paid, so its early acknowledgement is simply taken.
+            del states[0][Topic.FULFILMENT_ACKNOWLEDGED, 0]
+        assert states[0] == states[1]
+        discarded = (await letters(restored))[Topic.ORDERS_REVISED, 0]
+        *_, entry = await restored.evidence(f"dead-letter/{discarded['id']}")
+        assert (entry["actor"], entry["detail"]) == (
+            "on-call",
+            {"reason": "Seen by [address removed]"},
+        )
+        waiting = await restored.db.fetch("SELECT FROM pending_decisions")
+        assert len(waiting) == (0 if letters_in_backup else 1)
+
+
 async def confirmations(rig):
     later = {"occurred_at": None, "state_version": None, "closed_at": None}
     return {e["payment_id"]: e | later for e in await rig.published("payment.confirmed")}
@@ -156,11 +234,12 @@ async def test_confirmations_are_published_again_once_for_each_request(rig):
         await decide(rig, name)
     _, new = await rig.published("payment.confirmed")
     await set_clock(rig.db, 7200)
-    request = {"type": "confirmations.requested", "version": 1, "event_id": "request-1"}
+    request = {"type": "republish.requested", "version": 1, "event_id": "request-1"}
+    request["lost_topic"] = Topic.PAYMENTS_CONFIRMED
     request |= dict.fromkeys(("occurred_at", "since"), new["occurred_at"])
 
     for _ in range(2):
-        await rig.deliver(Topic.CONFIRMATIONS_REQUESTED, request)
+        await rig.deliver(Topic.REPUBLISH_REQUESTED, request)
         while await rig.step("republish") == 0:
             pass
 

@@ -9,7 +9,8 @@ from counterfoil_contracts.adjustments import PaymentAdjusted
 from counterfoil_sandbox.simulators.faults import Fault
 from counterfoil_sandbox.simulators.stellar import USDC, Leg
 from payment_verifier.store.restore import relearn_refunds
-from tests.verifier.core.test_restore import PUBLISHED, read_back
+from tests.support.lost_database import PUBLISHED
+from tests.verifier.core.test_restore import read_back
 from tests.verifier.stellar.conftest import EMPTY
 from tests.verifier.stellar.refunding import open_shop, refund
 from tests.verifier.stellar.world import CONFIRMED, MISMATCH
@@ -234,6 +235,39 @@ async def test_a_restore_brings_refunds_back_in_any_order_and_pays_none_twice(wo
     assert (after["event_id"], after["status"]) == (before["event_id"], "succeeded")
     assert (await world.state(), shop.sent) == (CONFIRMED, [])
     assert (await shop.status("again"), await world.cases()) == ("not_sent", ["refund_not_sent"])
+
+
+async def test_a_refund_that_kafka_lost_is_published_again_unchanged(world, shop):
+    await shop.take("10")
+    await shop.post(refund(shop.sign("4")))
+    await world.run(6)
+    (first,) = await world.events("payment.adjusted")
+    request = {"type": "republish.requested", "version": 1, "event_id": "request-1"}
+    request |= dict.fromkeys(("occurred_at", "since"), first["occurred_at"])
+
+    rig = world.replicas[0].rig
+    await rig.deliver("republish.requested.v1", request | {"lost_topic": "payments.adjusted.v1"})
+    await rig.step("republish")
+
+    assert first["parts"]
+    assert await world.events("payment.adjusted") == [first, first]
+
+
+async def test_a_refund_whose_memo_is_an_address_is_asked_for_after_a_restore(world, shop):
+    _, payment = await shop.take("10")
+    message = refund(shop.sign("4"))
+    message["stellar"] |= {"submit": False, "memo": {"type": "text", "value": "a@buyer.example"}}
+    await shop.post(message)
+    published = await world.db.fetch(PUBLISHED)
+    assert "a@buyer" not in str(published)
+
+    await world.db.execute(EMPTY)
+    await read_back(world.db, published)
+    await world.send(payment)
+    await world.replicas[0].rig.step("restore")
+    assert await world.cases() == ["refund_refused"]
+    await shop.post(message)
+    assert await world.cases() == []
 
 
 async def test_an_id_cannot_be_used_again_for_something_else(world, shop):

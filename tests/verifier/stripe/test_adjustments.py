@@ -5,6 +5,7 @@ import pytest
 from counterfoil_sandbox.simulators.faults import Fault
 from counterfoil_sandbox.simulators.stellar import keypair
 from payment_verifier.rails.stripe.rules import adjustments
+from payment_verifier.store.adjustments import latest_events
 from tests.verifier.core.rig import NOWHERE
 from tests.verifier.stripe.conftest import CardVerifier, open_cards
 
@@ -46,6 +47,11 @@ async def test_refunds_and_disputes_have_their_own_records_and_leave_the_payment
     statuses = {each["adjustment_id"]: each["status"] for each in await listed(verifier, intent_id)}
     assert statuses == {refund["id"]: "failed", dispute["id"]: "lost"}
     assert await verifier.payment(intent_id) == before
+
+    _, failed, _, lost = await verifier.published("payment.adjusted", intent_id)
+    again = await latest_events(verifier.rig.payments.store, [refund["id"], dispute["id"]])
+    by_kind = {each.kind: each.model_dump(mode="json") for each in again}
+    assert by_kind == {"refund": failed, "dispute": lost}
 
 
 async def test_the_refunds_of_an_accepted_intent_are_recorded_without_events(verifier):

@@ -26,10 +26,9 @@ Has the database been restored, or failed over to a standby that was behind?"""
 _WHAT_IS_LEFT = """
 The database is ready. What is left for you:
   1. Start the services, with their usual settings. They catch up by themselves.
-  2. Have the checkout repeat, in their first order, what Kafka cannot give back:
-     - whatever it posted in the last minutes before the loss, or while Kafka was unreachable;
-     - each PUT and DELETE of a recipient since the backup.
-  3. Work through counterfoil cases list."""
+  2. Have the checkout repeat, in their first order, the requests that it made in the last minutes
+     before the loss, or while Kafka was unreachable.
+  3. Work through counterfoil cases list. The cases name any address or payment to send again."""
 
 app = typer.Typer()
 

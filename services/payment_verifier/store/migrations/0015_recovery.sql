@@ -12,12 +12,3 @@ CREATE TABLE forgotten (
 );
 CREATE INDEX forgotten_by_order ON forgotten (order_id);
 CREATE INDEX forgotten_due ON forgotten (due_at) WHERE due_at IS NOT NULL;
-
--- Requests to publish confirmations again. A row stays, so that a rewind does not repeat it.
-CREATE TABLE republications (
-    event_id text PRIMARY KEY,
-    since    timestamptz,
-    until    timestamptz NOT NULL DEFAULT clock(),
-    cursor   text,
-    done     boolean NOT NULL DEFAULT false
-);

@@ -37,6 +37,9 @@ ADD_FORGOTTEN = _ADD_FORGOTTEN.format(forgotten="true")
 ADD_FORGOTTEN_STATUSES = _ADD_FORGOTTEN.format(
     forgotten="version > coalesce((SELECT version FROM payments WHERE payment_id = subject), 0)"
 )
+ADD_FORGOTTEN_WITHHELD = _ADD_FORGOTTEN.format(
+    forgotten="NOT EXISTS (SELECT FROM payments WHERE payment_id = subject)"
+)
 # An adjustment's first version cannot fall.
 ADD_FORGOTTEN_ADJUSTMENTS = _ADD_FORGOTTEN.format(
     forgotten="""
@@ -72,35 +75,15 @@ SELECT event FROM forgotten JOIN refunds ON payment_id = subject
 WHERE kind = 'record' AND state = 'needs_review'
 """
 
-# A decision's evidence is written a moment after the time that it is published with.
-UNKNOWN_DECISIONS = """
-SELECT place - 1 FROM unnest($1::text[], $2::text[], $3::timestamptz[]) WITH ORDINALITY
-    AS told (subject, kind, at, place)
-WHERE NOT EXISTS (
-    SELECT FROM evidence WHERE (subject, kind) = (told.subject, told.kind) AND at >= told.at)
-ORDER BY place
+TAKE_WITHHELD = """
+DELETE FROM forgotten WHERE kind = 'withheld' AND subject IN (
+    SELECT subject FROM forgotten WHERE kind = 'withheld' LIMIT 1 FOR UPDATE SKIP LOCKED)
+RETURNING subject, order_id
 """
 
-# If the case is not open yet, a dismissed one is stored, which keeps it from opening.
-DISMISS_AGAIN = """
-INSERT INTO cases (subject, kind, order_id, closed_by, resolution, opened_at, closed_at, summary,
-    detail, dismissible, dismissed)
-VALUES ($1, $2, $3, $4, $5, $6, $6, 'This case was opened and dismissed after the last backup.',
-    '{}', true, true)
-ON CONFLICT (subject, kind) WHERE closed_at IS NULL OR dismissed DO UPDATE
-SET (closed_at, closed_by, resolution, dismissed, version) = ($6, $4, $5, true, cases.version + 1)
-"""
-
-# Confirmations reach Kafka in the order of their commits, which is not quite that of their times.
-ADD_REPUBLICATIONS = """
-INSERT INTO republications (event_id, since)
-SELECT event_id, since - interval '5 minutes'
-FROM unnest($1::text[], $2::timestamptz[]) AS asked (event_id, since) ON CONFLICT DO NOTHING
-"""
-
-NEXT_REPUBLICATION = "SELECT * FROM republications WHERE NOT done ORDER BY until LIMIT 1"
-
-MOVE_REPUBLICATION = """
-UPDATE republications SET cursor = $3::text, done = $3::text IS NULL
-WHERE event_id = $1 AND cursor IS NOT DISTINCT FROM $2 AND NOT done RETURNING true
+# No index is by time, so this goes through them all. It runs only when Kafka has lost records.
+ADJUSTED_SINCE = """
+SELECT adjustment_id FROM adjustments
+WHERE adjustment_id > $1 AND updated_at >= coalesce($2::timestamptz, '-infinity')
+ORDER BY adjustment_id LIMIT $3
 """

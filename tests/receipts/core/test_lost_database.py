@@ -1,0 +1,150 @@
+"""Recipients and operators' decisions from after the backup, once the database is restored."""
+
+import pytest
+
+from counterfoil_contracts.email_events import address_hash
+from receipt_sender.domain.outcomes import Fault, Refused
+from receipt_sender.store import decisions, restores
+from receipt_sender.workers import restore
+from tests.receipts.core.replica import ADDRESS_KEY, START, ScriptedProvider, event
+from tests.support.clock import set_clock
+from tests.support.lost_database import as_kafka, back_up, put_back
+
+LATER = START.replace(year=2028)
+
+
+async def lose(replica, backup, *paid):
+    """Restores the backup, and reads these payments again. Returns the decisions brought back."""
+    published = await put_back(replica.db, backup)
+    assert "@example.org" not in str([value for _, value in published])
+    await set_clock(replica.db, 1000)
+    async with replica.db.transaction() as tx:
+        await restores.declare(tx, None, "restore", "a drill")
+    with as_kafka(published, restore):
+        count = await decisions.relearn(replica.db, None)
+        assert await decisions.relearn(replica.db, None) == 0
+        await replica.work("restore", "decisions")
+    await replica.pay(*paid, known=False)
+    await replica.work("restore", "decisions", "sender", at=1010)
+    return count
+
+
+async def attempts_of(replica, n):
+    query = "SELECT attempt_id FROM attempts WHERE receipt_key = $1 ORDER BY number"
+    return [
+        row[0] for row in await replica.db.fetch(query, (await replica.receipt(n))["receipt_key"])
+    ]
+
+
+async def decided(replica, n):
+    entries = await replica.db.fetch(
+        "SELECT kind, actor, detail ->> 'reason' FROM evidence"
+        " WHERE subject = $1 AND actor = 'operator-1' ORDER BY at, id",
+        (await replica.receipt(n))["receipt_key"],
+    )
+    return list(map(tuple, entries))
+
+
+async def test_a_lost_address_is_asked_for_and_a_replaced_one_is_never_mailed(start):
+    replica = await start(provider := ScriptedProvider())
+    for n in (1, 2, 4, 6):
+        await replica.put(f"cus-{n}", email=f"old{n}@example.org")
+    backup = await back_up(replica.db)
+    await set_clock(replica.db, 10)
+    await replica.put("cus-1", email="old1@example.org")
+    for n in (2, 3, 4, 5):
+        await replica.put(f"cus-{n}", email=f"new{n}@example.org")
+    await set_clock(replica.db, 20)
+    for n in (4, 5, 6):
+        await replica.api.delete(f"/v1/recipients/cus-{n}")
+    await set_clock(replica.db, 30)
+    await replica.put("cus-6", email="new6@example.org")
+
+    await lose(replica, backup)
+    await replica.pay(1, 2, 3, 4, 5, 6, known=False, occurred_at=LATER)
+    await replica.work()
+
+    assert provider.addresses == ["old1@example.org"]
+    assert [await replica.state(n) for n in (2, 3, 6)] == [("queued", "recipient_lost")] * 3
+    assert [await replica.state(n) for n in (4, 5)] == [("suppressed", "erased")] * 2
+    cases = {case["order_id"]: case for case in (await replica.get("/v1/cases"))["items"]}
+    assert sorted(cases) == ["order-2", "order-3", "order-6"]
+    assert "lost in a restore" in cases["order-2"]["summary"]
+    assert "recipient of cus-2 again" in cases["order-2"]["summary"]
+
+    for n in (2, 3, 6):
+        await replica.put(f"cus-{n}", email=f"new{n}@example.org")
+    await replica.work()
+    assert sorted(provider.addresses[1:]) == [f"new{n}@example.org" for n in (2, 3, 6)]
+    assert await replica.cases() == []
+
+
+async def test_resends_and_cancels_come_back_and_open_no_case(start):
+    refusals = [Refused("too_large", Fault.MESSAGE)] * 3
+    replica = await start(provider := ScriptedProvider(*refusals))
+    backup = await back_up(replica.db)
+    await replica.pay(1, 2)
+    await replica.pay(3, known=False)
+    await replica.work()
+    for second in (1, 2):
+        await set_clock(replica.db, second)
+        assert (await replica.act(1, "resend", reason=f"try {second}")).is_success
+        await replica.work()
+    for n in (2, 3):
+        assert (await replica.act(n, "cancel")).is_success
+
+    async def everything():
+        attempts = [await attempts_of(replica, n) for n in (1, 2, 3)]
+        of_each = [(await replica.state(n), await decided(replica, n)) for n in (1, 2, 3)]
+        return attempts, of_each, await replica.cases(), len(provider.sent)
+
+    before = await everything()
+    assert await lose(replica, backup, 1, 2, 3) == 4
+    assert await everything() == before
+    assert await replica.cases() == []
+    assert await replica.db.fetch("SELECT FROM pending_decisions") == []
+
+
+@pytest.mark.parametrize("suppressed_in_backup", [False, True])
+@pytest.mark.parametrize("ground", ["bounce", "complaint", "refusal"])
+async def test_a_suppression_comes_back_unless_it_was_lifted(start, ground, suppressed_in_backup):
+    no_mailbox = Refused("smtp_rcpt_550_5.1.1", Fault.MESSAGE, suppresses_address=True)
+    replica = await start(ScriptedProvider(*[no_mailbox] * 2 * (ground == "refusal")))
+    backup = await back_up(replica.db)
+    await replica.pay(1, 2)
+    await replica.work()
+    hashes = {n: address_hash(ADDRESS_KEY, f"reader{n}@example.org") for n in (1, 2)}
+    events = []
+    for n in (1, 2) if ground != "refusal" else ():
+        (attempt_id,) = await attempts_of(replica, n)
+        about = {"attempt_id": attempt_id, "recipient_hash": hashes[n]}
+        bounce = event("bounced", cause="no_such_mailbox", **about)
+        events.append(bounce if ground == "bounce" else event(None, complaint=True, **about))
+    await replica.receive(*events)
+    if suppressed_in_backup:
+        backup = await back_up(replica.db)
+    await set_clock(replica.db, 10)
+    lift = {"reason": "the mailbox is back", "version": 1}
+    assert (await replica.api.post(f"/v1/suppressions/{hashes[1]}/lift", json=lift)).is_success
+
+    assert await lose(replica, backup, 1, 2) == 1
+    await replica.receive(*events)
+
+    suppressed = (await replica.get("/v1/suppressions"))["items"]
+    assert [each["address_hash"] for each in suppressed] == [hashes[2]]
+    assert await decided(replica, 1) == [("lift", "operator-1", "the mailbox is back")]
+    assert await replica.cases() == []
+
+
+async def test_an_amendment_comes_back(start):
+    replica = await start(ScriptedProvider())
+    backup = await back_up(replica.db)
+    await replica.pay(1, brand="unknown")
+    await replica.work()
+    assert (await replica.act(1, "amend")).is_success
+    await replica.work()
+    amended = await replica.db.fetchval("SELECT amended::json FROM snapshots")
+
+    assert await lose(replica, backup, 1) == 1
+    assert amended
+    assert await replica.db.fetchval("SELECT amended::json FROM snapshots") == amended
