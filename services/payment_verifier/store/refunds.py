@@ -51,10 +51,11 @@ async def _announce(
         changes.note(refund.payment_id, "refund", **adjustments.evidence(stored))
 
 
-async def set_aside_refunded(tx: Transaction, credit_ids: Collection[str]) -> None:
-    """Sets aside those that no payment has taken, and that refunds have returned in full."""
+async def set_aside_refunded(tx: Transaction, credit_ids: Collection[str]) -> list[str]:
+    """Sets aside and returns those that no payment has taken, and that are refunded in full."""
     if refunded := [row[0] for row in await tx.fetch(sql.refunds.REFUNDED_AMONG, list(credit_ids))]:
         await credits.set_aside(tx, refunded, _REFUNDED, rule=SetAsideRule.REFUNDED)
+    return refunded
 
 
 async def _close_cases(

@@ -17,6 +17,7 @@ from payment_verifier.store.orders import Store
 _BATCH = 1000
 # Room for the credits that a request has counted, and for as many that could replace them.
 _READ_FOR_A_REQUEST = 2 * MAX_CREDITS
+_HELD_RETRY_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,19 @@ class CreditMatcher:
             payment_ids = {row[0] for row in await tx.fetch(sql.requests.DUE_REQUESTS, _BATCH)}
             if due or payment_ids:
                 payment_ids.update(owner for _, _, owner in due if owner)
-                await self._match(tx, {row[0]: row[1] for row in due}, payment_ids)
-                return 0
+                worked = await self._match(tx, {row[0]: row[1] for row in due}, payment_ids)
+                return 0 if worked else _HELD_RETRY_S
         await self.store.db.execute(sql.credits.RECONSIDER_ASSETS, self.rules.accepted_assets)
         due_in_s: float | None = await self.store.db.fetchval(sql.requests.SECONDS_UNTIL_DUE)
         return due_in_s
 
     async def _match(
         self, tx: Transaction, due: Mapping[str, str | None], payment_ids: Collection[str]
-    ) -> None:
-        """`due` gives the reference that each due credit had when its request was looked for."""
+    ) -> bool:
+        """`due` gives the reference that each due credit had when its request was looked for.
+
+        Returns false if it did nothing, because other transactions hold all the due credits.
+        """
         rules = await self._present_rules(tx)
         found = await tx.fetch(sql.requests.READ, list(payment_ids))
         async with self.store.locked(tx, (row["order_id"] for row in found)) as (changes, orders):
@@ -49,9 +53,7 @@ class CreditMatcher:
             transactions = {tx_hash: payment_id for payment_id, _, tx_hash in theirs}
             credit_ids = [row["credit_id"] for row in theirs]
             async with locked_transactions(tx, transactions, credit_ids) as claims:
-                # A credit can be refunded before the account's history has shown it.
-                await refunds.set_aside_refunded(tx, due)
-                locked = await credits.lock(tx, {*due, *credit_ids})
+                locked = await _lock(tx, credit_ids, due)
                 were = {credit_id: credit.standing for credit_id, credit in locked.items()}
                 named_by = await self._named_by(tx, locked.values(), rules)
                 awaited = {h for h, named in named_by.items() if any(n.may_take_it for n in named)}
@@ -68,6 +70,7 @@ class CreditMatcher:
             await credits.save(tx, [credit for credit in locked.values() if credit.placed], were)
             await requests.save(tx, by_id.values())
             changes.matched.update(by_id)
+        return bool(locked or by_id)
 
     async def _present_rules(self, tx: Transaction) -> CreditRules:
         asked_for: dict[str, dict[str, Decimal]] = {}
@@ -86,3 +89,20 @@ class CreditMatcher:
             for name in (payment.reference, *payment.aliases):
                 named.setdefault(name, []).append(NamedBy(payment, *row[-3:]))
         return named
+
+
+async def _lock(
+    tx: Transaction, of_requests: Collection[str], due: Collection[str]
+) -> dict[str, Credit]:
+    """Waits only for the requests' credits, whose claims we hold. Any other that is held stays due.
+
+    Settling a batch locks the credits that it takes, and later those of the payments that it sends
+    to review. If we waited for one of the first while holding one of the second, both would stop.
+    """
+    locked = await credits.lock(tx, of_requests)
+    others = await tx.fetch(sql.requests.LOCK_CREDITS_UNLESS_HELD, set(due) - locked.keys())
+    locked |= {row["credit_id"]: credits.to_credit(row) for row in others}
+    # A credit can be refunded before the account's history has shown it.
+    if refunded := await refunds.set_aside_refunded(tx, locked.keys() & due):
+        locked |= await credits.lock(tx, refunded)
+    return locked

@@ -1,5 +1,7 @@
 """Payment requests, and which of them each credit belongs to."""
 
+from payment_verifier.store.sql.credits import LOCK
+
 INSERT = """
 INSERT INTO requests (payment_id, order_id, network, account, reference, asset, or_more, opens_at,
                       pay_by, outstanding)
@@ -70,6 +72,8 @@ DUE_CREDITS = f"""
 SELECT credit_id, reference, CASE WHEN reference IS NOT NULL THEN {_OWNER} END
 FROM credits c WHERE due_at <= (SELECT clock()) ORDER BY due_at LIMIT $1
 """
+
+LOCK_CREDITS_UNLESS_HELD = f"{LOCK} SKIP LOCKED"
 
 DUE_REQUESTS = """
 WITH queued AS (
