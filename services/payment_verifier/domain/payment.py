@@ -5,18 +5,16 @@ from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar
 
-from pydantic import TypeAdapter
-
 from counterfoil_contracts.money import to_decimal, to_units
 from counterfoil_contracts.payments import PaymentState, Reason, Received
 from counterfoil_contracts.submission import PaymentSubmitted
+from payment_verifier.domain import stored_verdict
 from payment_verifier.domain.rail_rules import REQUEST_PREFIX, Advice, RailRules, Rails
 from payment_verifier.domain.verdict import Transfer, Verdict
 
 FINAL = frozenset({PaymentState.CONFIRMED, PaymentState.DEFINITIVELY_FAILED})
 AWAITING = frozenset({PaymentState.AWAITING_CUSTOMER, PaymentState.AWAITING_PROVIDER})
 UNDECIDED = AWAITING | {PaymentState.CONFIRMATION_PENDING}
-_VERDICT = TypeAdapter(Verdict)
 
 
 class Submitting(StrEnum):
@@ -94,13 +92,13 @@ class Payment:
     def verdict(self) -> Verdict | None:
         """The last verdict that was applied."""
         if self.parsed_verdict is None and self.verdict_json is not None:
-            self.parsed_verdict = _VERDICT.validate_json(self.verdict_json)
+            self.parsed_verdict = stored_verdict.from_json(self.verdict_json)
         return self.parsed_verdict
 
     @verdict.setter
     def verdict(self, verdict: Verdict) -> None:
         self.parsed_verdict = verdict
-        self.verdict_json = _VERDICT.dump_json(verdict, exclude_none=True).decode()
+        self.verdict_json = stored_verdict.to_json(verdict)
 
     def keep(self, verdict: Verdict) -> None:
         """Stores a verdict, with the names under which a search should now find the payment."""

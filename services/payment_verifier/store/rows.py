@@ -14,7 +14,7 @@ from counterfoil_contracts.refunds import REFUND_SUBJECT
 from payment_verifier.domain.adjustments import StoredAdjustment
 from payment_verifier.domain.checks import PaymentSnapshot
 from payment_verifier.domain.order import Order, Revision
-from payment_verifier.domain.payment import Payment, Schedule, Submitting
+from payment_verifier.domain.payment import FINAL, Payment, Schedule, Submitting
 from payment_verifier.domain.rail_rules import Rails
 from payment_verifier.domain.refund import Refund
 
@@ -106,7 +106,8 @@ def from_payment(payment: Payment) -> tuple[Any, ...]:
         payment.updated_at,
         payment.expires_at,
         payment.request_json,
-        payment.facts_json,
+        # They stay in the evidence. Once it is settled, only a request's rail reads them here.
+        "{}" if payment.state in FINAL and not payment.is_request else payment.facts_json,
         payment.repeats,
         payment.verdict_json,
     )

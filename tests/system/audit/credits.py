@@ -32,7 +32,9 @@ def _named(record: Record, tx_hash: str, credits: Iterable[Row]) -> dict[object,
         reference = credit.get("tx_hash") or tx_hash
         if transfer := record.world.by_hash.get(reference):
             reference = transfer.reference
-        named[credit.get("credit_id") or (reference, position)] = reference, Credit.of(credit)
+        # A stored verdict gives only what a credit's id adds to the transaction's hash.
+        name = tx_hash + credit["id_ending"] if "id_ending" in credit else credit.get("credit_id")
+        named[name or (reference, position)] = reference, Credit.of(credit)
     return named
 
 

@@ -122,7 +122,7 @@ async def test_a_verdict_stored_without_credit_ids_is_not_news_when_it_gains_the
     verdict = replace(batch_of(1), state=PaymentState.NEEDS_REVIEW, reason=Reason.MISMATCH)
     await decide(rig, "pay-1", verdict)
     stored = json.loads(await rig.db.fetchval("SELECT verdict FROM payments"))
-    del stored["transfer"]["received"][0]["credit_id"], stored["transfer"]["surplus"]
+    del stored["transfer"]["received"][0]["id_ending"]
     await rig.db.execute("UPDATE payments SET verdict = $1", json.dumps(stored))
 
     await act(rig, "release", "order-1", accept_risk=True)

@@ -1,14 +1,16 @@
 """A verifier on real PostgreSQL and a simulated network over real HTTP, under one stopped clock."""
 
-import json
 from collections import Counter
 from contextlib import AsyncExitStack
 from datetime import datetime
 from functools import partial
 from random import Random
 
+from pydantic_core import to_jsonable_python
+
 from counterfoil_chassis.runtime.worker import IDLE_S
 from counterfoil_contracts.topics import Topic
+from payment_verifier.domain import stored_verdict
 from payment_verifier.rails.stellar.wiring import open_rail
 from payment_verifier.service import wire
 from tests.support.clock import EPOCH, set_clock
@@ -137,7 +139,8 @@ class World:
 
     async def verdict(self, payment_id="pay"):
         query = "SELECT verdict FROM payments WHERE payment_id = $1"
-        return json.loads(await self.db.fetchval(query, payment_id))
+        verdict = stored_verdict.from_json(await self.db.fetchval(query, payment_id))
+        return to_jsonable_python(verdict, exclude_none=True)
 
     async def health(self):
         rows = await self.db.fetch("SELECT source, problem FROM source_health")
