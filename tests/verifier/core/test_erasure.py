@@ -83,7 +83,10 @@ async def test_an_order_from_before_the_erasure_loses_its_text_and_a_later_one_k
 
 async def test_an_order_that_names_no_customer_is_erased_with_its_search_terms(rig):
     await submit(rig, card(outer={"description": "For Lovelace"}))
-    await rig.db.execute("INSERT INTO search_terms SELECT 'memo', stored_at, 'pay-1' FROM payments")
+    await rig.db.execute(
+        "INSERT INTO search_terms SELECT term_hash('memo'), stored_at, 'pay-1' FROM payments"
+    )
+    assert len((await rig.get("/v1/search", q="memo"))["payments"]) == 1
     await erase(rig, order_ids=["order-1"])
     assert (await rig.payment("pay-1"))["description"] is None
     assert (await rig.get("/v1/search", q="memo"))["payments"] == []

@@ -15,8 +15,8 @@ PERIOD = at(0), at(HOURS * HOUR)
 # very common, as a shop's own account and a usual memo are.
 _FILL = f"""
 WITH terms AS (
-    INSERT INTO search_terms (term, stored_at, payment_id)
-    SELECT 'common-' || n % 2, $1::timestamptz + n * interval '1 s', 'pay-' || n
+    INSERT INTO search_terms (term_hash, stored_at, payment_id)
+    SELECT term_hash('common-' || n % 2), $1::timestamptz + n * interval '1 s', 'pay-' || n
     FROM generate_series(1, {ROWS}) AS n)
 INSERT INTO credits (credit_id, network, tx_hash, account, destination, asset, amount, payer, memo,
                      closed_at, payment_id)

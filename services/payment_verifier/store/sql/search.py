@@ -46,9 +46,9 @@ SELECT {PAYMENT_COLUMNS} FROM payments p WHERE payment_id = ANY(array(
     UNION ALL SELECT payment_id FROM payments WHERE aliases && $1
     UNION ALL SELECT payment_id FROM adjustments WHERE adjustment_id = ANY($1)
     UNION ALL SELECT coalesce(payment_id, sent_for) FROM {_NAMED_CREDITS}
-    UNION ALL SELECT payment_id FROM unnest($1) AS wanted,
-              LATERAL (SELECT payment_id FROM search_terms WHERE term BETWEEN wanted AND wanted
-                       ORDER BY term DESC, stored_at DESC LIMIT $2) AS latest
+    UNION ALL SELECT payment_id FROM unnest($1) AS term, term_hash(term) AS wanted,
+              LATERAL (SELECT payment_id FROM search_terms WHERE term_hash BETWEEN wanted AND wanted
+                       ORDER BY term_hash DESC, stored_at DESC LIMIT $2) AS latest
     UNION ALL SELECT payment_id FROM unnest($1) AS id,
               LATERAL (SELECT payment_id FROM payments WHERE customer_id = id
                        ORDER BY stored_at DESC LIMIT $2) AS latest))
@@ -56,7 +56,8 @@ ORDER BY stored_at DESC, payment_id LIMIT $2
 """
 
 ADD_TERMS = """
-INSERT INTO search_terms SELECT * FROM unnest($1::text[], $2::timestamptz[], $3::text[])
+INSERT INTO search_terms SELECT term_hash(term), stored_at, payment_id
+FROM unnest($1::text[], $2::timestamptz[], $3::text[]) AS new (term, stored_at, payment_id)
 ON CONFLICT DO NOTHING
 """
 
