@@ -1,6 +1,7 @@
 """Money with no order is found in the browser, and given to its order or set aside."""
 
 from tests.console import troubles
+from tests.support.waiting import eventually
 
 
 async def test_a_forgotten_memo_is_given_to_the_order_that_its_case_suggests(shop, operator):
@@ -43,3 +44,16 @@ async def test_money_for_no_order_is_found_by_what_its_payer_knows(shop, support
         assert "41.50" in await support.text()
     listed = await shop.client.get("verifier", "/v1/credits", tx_hash=tx_hash.upper())
     assert [each["credit_id"] for each in listed["items"]] == [case["subject"]]
+
+
+async def test_giving_a_card_payment_warns_that_part_of_it_was_refunded(shop, operator):
+    case = (await troubles.unclaimed_success(shop, "part-back")).case
+    part = {"action": "refund", "amount": 2_000}
+    await shop.client.call("POST", "stripe", f"/_sim/intents/{case['subject']}", json=part)
+    (unpaid,) = (await shop.client.call("POST", "stripe", "/_sim/intents", json={}))["ids"]
+    await troubles.submit_card(shop, "part-back", unpaid)
+    await eventually(lambda: shop.client.payment("pay-part-back"))
+    await operator.find(case)
+    await operator.choose("give")
+    await operator.preview(payment_id="pay-part-back")
+    assert "20.00 GBP of this money has already been refunded" in await operator.text("#preview")
