@@ -5,12 +5,15 @@ import re
 
 
 async def test_an_operator_erases_a_customer_and_no_url_holds_their_address(
-    shop, operator, support
+    shop, operator, colleague, support
 ):
     await shop.sell("erased", description="For Lovelace")
     await shop.receipt("erased", "recipient_accepted")
     await support.open("/orders/order-erased")
     assert "Lovelace" in await support.text() and "Erase" not in await support.text()
+
+    await colleague.open("/orders/order-erased")
+    await colleague.choose("resend")
 
     await operator.open("/orders/order-erased")
     await operator.choose("erase")
@@ -21,6 +24,11 @@ async def test_an_operator_erases_a_customer_and_no_url_holds_their_address(
     page = await operator.text()
     assert "Erased in all three services" in page and "12.50" in page
     assert "Lovelace" not in page and "buyer.erased" not in page
+
+    await colleague.enter("reason", "They lost it")
+    assert re.search(
+        r"chose “Erase customer” at .*: Ticket 7$", await colleague.text("[role=alert]")
+    )
 
 
 async def test_a_double_click_does_not_say_that_the_erasure_is_incomplete(shop, operator):

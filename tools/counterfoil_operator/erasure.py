@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from pydantic import BaseModel, ValidationError
 
-from counterfoil_contracts.erasure import Customer, Erasure, ErasureProgress, Holdings
-from counterfoil_operator.client import Api, ApiError, Service
+from counterfoil_contracts.erasure import ERASED_TEXT, Customer, Erasure, ErasureProgress, Holdings
+from counterfoil_operator.client import Api, ApiError, Service, ServiceErrors
+from counterfoil_operator.orders import OrderDetails
 from counterfoil_operator.search import may_be_an_address
 
 PATH = "/v1/erasures"
@@ -52,6 +53,18 @@ async def find_customer(api: Api, name: str, *, is_order: bool = False) -> Custo
         # The receipt sender is told last, so its erasures are those that reached all three.
         erasures=receipts.erasures,
     )
+
+
+async def erasures_of(api: Api, order: OrderDetails) -> list[Erasure]:
+    """They are looked up only for an order that has lost an address or an operator's reason."""
+    lost = (it.kind == "erased" or it.detail.get("reason") == ERASED_TEXT for it in order.timeline)
+    if Service.RECEIPTS in order.errors or not any(lost):
+        return []
+    payments = order.history.attempts if order.history else []
+    customer_ids = sorted({each.customer_id for each in payments if each.customer_id})
+    names = Customer(customer_ids=customer_ids, order_ids=[order.order_id])
+    held = await ServiceErrors().catch(Service.RECEIPTS, _preview(api, Service.RECEIPTS, names))
+    return held.erasures if held else []
 
 
 async def _preview(api: Api, service: Service, names: Customer) -> Holdings:

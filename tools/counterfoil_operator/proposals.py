@@ -13,7 +13,7 @@ from counterfoil_operator import orders, targets
 from counterfoil_operator.actions import ACTIONS, Action, Field, Result
 from counterfoil_operator.cases import CaseDetails
 from counterfoil_operator.client import Api, ApiError, Service, segment
-from counterfoil_operator.erasure import CustomerRecord
+from counterfoil_operator.erasure import CustomerRecord, erasures_of
 from counterfoil_operator.formats import utc
 from counterfoil_operator.orders import OrderDetails
 from counterfoil_operator.previews import Fields, Preview
@@ -185,8 +185,9 @@ async def _decisions(api: Api, target: Target, *read: OrderDetails | None) -> li
         record, CaseWithEvidence | CreditHistory | DeadLetterWithBytes | ProviderView | ReceiptView
     ):
         entries += ((e.at, e.actor, e.kind, e.detail) for e in record.evidence)
-    if isinstance(record, CustomerRecord):
-        entries += ((e.at, e.actor, "erase", {"reason": e.reason}) for e in record.erasures)
+    erasures = [each for order in read if order for each in await erasures_of(api, order)]
+    erasures += record.erasures if isinstance(record, CustomerRecord) else []
+    entries += ((e.at, e.actor, "erase", {"reason": e.reason}) for e in erasures)
     decisions = {
         Decision(at, actor, _OTHER_EVIDENCE.get(kind, kind), detail["reason"])
         for at, actor, kind, detail in entries
