@@ -164,7 +164,8 @@ KINDS = {
     ),
     "adjustment_unreadable": CaseKind(
         "Refunds or disputes unreadable",
-        "Check that the Stripe key may read them, look at the payment in Stripe, then dismiss it.",
+        "Check that the Stripe key may read them. The case closes when they are read. Otherwise"
+        " look at the payment in Stripe, then dismiss the case.",
     ),
     "stripe_key_refused": CaseKind(
         "Stripe refuses our key",
@@ -223,8 +224,8 @@ KINDS = {
     ),
     "restore_undeclared": CaseKind(
         "Receipts restored from a backup",
-        "Nothing is sent until the restore is declared. Stop the services and run counterfoil"
-        " restore, as in docs/how-to/backup.md.",
+        "Stop the services and run counterfoil restore, which declares it and reads the topics"
+        " again. Declare it by itself only if they have already been rewound.",
         (),
     ),
     "unreadable_event": CaseKind(
@@ -233,7 +234,8 @@ KINDS = {
     ),
     "records_lost": CaseKind(
         "Kafka lost records before they were read",
-        "Have the topic's producer send that period's messages again, then dismiss the case.",
+        "Unless the case says that they have been asked for, have whoever writes to the topic"
+        " repeat its recent messages. Repeats are harmless. Then dismiss the case.",
     ),
     "records_forgotten": CaseKind(
         "The database has lost commits",
@@ -243,8 +245,8 @@ KINDS = {
     ),
     "topic_unwritable": CaseKind(
         "A Kafka topic cannot be written",
-        "Run counterfoil doctor, and mend the topic or its ACL. Its messages wait, and the case"
-        " closes when Kafka takes them.",
+        "Check that the topic exists, and check its ACL and its limit on message size. The case"
+        " closes when Kafka takes the waiting messages.",
         (),
     ),
     "mailbox_failing": CaseKind(

@@ -155,6 +155,8 @@ def _open(
 
 
 def _in_words(partition: int, loss: Loss) -> str:
+    if loss.end == loss.first + 1:
+        return f"partition {partition}, offset {loss.first}"
     if loss.end is not None:
         return f"partition {partition}, offsets {loss.first} to {loss.end - 1}"
     if loss.cause == "recreated":

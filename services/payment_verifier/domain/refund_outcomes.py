@@ -99,7 +99,7 @@ def _outlook(order: Order, refund: Refund) -> str:
                 " more than arrived."
             )
         case "needs_review" if refund.verdict:
-            return f"{wording.finding(refund.verdict)} It waits for an operator."
+            return f"{wording.finding(refund.verdict, of_refund=True)} It waits for an operator."
         case "pending":
             return f"{wording.next_for_payment(order, refund)} Do not send another meanwhile."
     return wording.next_for_payment(order, refund)

@@ -102,7 +102,7 @@ def _send_to_review(changes: Changes, payment: Payment, verdict: Verdict) -> Non
         _end_release(payment, verdict)
         payment.keep(verdict)
         move(changes, payment, verdict.state, verdict.reason)
-        finding = wording.finding(verdict)
+        finding = wording.finding(verdict, of_refund=payment.is_refund)
         changes.opened.append(Case(str(verdict.reason), payment, finding, dismissible=False))
     if not verdict.provisional:
         stop_checking(changes, payment)
@@ -117,7 +117,8 @@ def _land_after_close(changes: Changes, payment: Payment, verdict: Verdict) -> N
         _end_release(payment, verdict)
         payment.keep(verdict)
         announce(changes, payment)
-        summary = f"It was closed, and then seen to land. {wording.finding(verdict)}"
+        finding = wording.finding(verdict, of_refund=payment.is_refund)
+        summary = f"It was closed, and then seen to land. {finding}"
         changes.opened.append(Case("landed_after_close", payment, summary))
     if not verdict.provisional:
         stop_checking(changes, payment)

@@ -108,7 +108,7 @@ def _create(changes: Changes, order: Order, admitted: Admitted) -> Payment:
     set_deadline(changes, payment)
     changes.events.append(events.status(payment))
     if message.unusable_fields and message.receipt and message.is_unusable("customer_id"):
-        summary = "Its customer_id is unusable, so its receipt cannot be sent."
+        summary = "The payment's customer_id is unusable, so its receipt cannot be sent."
         changes.opened.append(Case(CUSTOMER_UNUSABLE, payment, summary))
     return payment
 

@@ -24,7 +24,10 @@ _FINDINGS: dict[Reason | None, str] = {
     Reason.INVALID: "Its envelope can never be accepted.",
     Reason.CANCELED: "It was canceled before it collected anything.",
 }
-
+_REFUND_FINDINGS = _FINDINGS | {
+    Reason.MISMATCH: "What it paid is not what the refund's message said.",
+    Reason.PREDATES_SUBMISSION: "Its transaction closed long before the refund was reported.",
+}
 
 _ENTRIES = {
     "submitted": "The checkout reported the payment.",
@@ -55,8 +58,9 @@ _REFUND_ENTRIES = {
 _UNNAMED = {"field": "message", "payment_id": "this order"}
 
 
-def finding(verdict: Verdict) -> str:
-    parts = [verdict.explanation or _FINDINGS.get(verdict.reason, "")]
+def finding(verdict: Verdict, *, of_refund: bool = False) -> str:
+    findings = _REFUND_FINDINGS if of_refund else _FINDINGS
+    parts = [verdict.explanation or findings.get(verdict.reason, "")]
     parts += (
         f"{each.field}: expected {each.expected}, observed {each.observed}."
         for each in verdict.differences[:3]
@@ -125,7 +129,8 @@ def resolution(changed: Payment | None) -> str:
     if changed is None:
         return "Fulfilment acknowledged it."
     released = " Its order was released." if changed.released else ""
-    return f"It is now {_qualified(changed.state, changed.reason)}{released}"
+    now = "It now" if changed.state is PaymentState.NEEDS_REVIEW else "It is now"
+    return f"{now} {_qualified(changed.state, changed.reason)}{released}"
 
 
 def surplus(credit: Received, payment: Payment) -> str:
@@ -140,7 +145,8 @@ def entry(kind: str, detail: Mapping[str, Any], *, of_refund: bool = False) -> s
     if kind == "state":
         if of_refund and detail["state"] == PaymentState.CONFIRMED:
             return "The refund succeeded."
-        return "Became " + _qualified(detail["state"], detail.get("reason"))
+        verb = "Now" if detail["state"] == PaymentState.NEEDS_REVIEW else "Became"
+        return f"{verb} {_qualified(detail['state'], detail.get('reason'))}"
     if kind == "observation":
         # The source's own code is kept as it is, so that it can be looked up in its manual.
         code = detail.get("code")

@@ -167,7 +167,8 @@ class Cursor:
     def past_pruned(self, oldest: LedgerClose) -> tuple["Cursor", Gap]:
         """Gives up on the history before `oldest`."""
         until = oldest.closed_at - 1
-        lost = f"ledgers {self.passed_ledger + 1} to {oldest.ledger - 1}"
+        first, last = self.passed_ledger + 1, oldest.ledger - 1
+        lost = f"ledger {first}" if first == last else f"ledgers {first} to {last}"
         if self.checkpoint is None or self.resume_at:
             lost = f"the ledgers before {oldest.ledger}"
         gap = _gap(self.passed_at + 1, until, f"No source still has {lost}")

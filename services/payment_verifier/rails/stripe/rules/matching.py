@@ -128,7 +128,7 @@ def review(
 
 
 def unknown_status(status: str) -> Verdict:
-    return review(Reason.UNREADABLE, explanation=f"The status {status} is new to us.")
+    return review(Reason.UNREADABLE, explanation=f'We do not know Stripe\'s status "{status}".')
 
 
 def _taken_back(reading: Reading, currency: str) -> tuple[list[Difference], str] | None:

@@ -126,8 +126,8 @@ class FollowUps:
             tx.publish(order)
             if order.customer_id is None:
                 summary = (
-                    f"The subscription of {invoice_id} has no usable {key} in its metadata."
-                    " The renewal is fulfilled, but gets no receipt."
+                    f"The subscription of {invoice_id} has no usable customer id under the metadata"
+                    f' key "{key}". The renewal is fulfilled, but gets no receipt.'
                 )
                 tx.open_case(
                     invoice_id, NO_CUSTOMER, summary, order_id=invoice_id, dismissible=True
@@ -211,7 +211,7 @@ async def _report(tx: Transaction, row: Record, problem: str | None) -> None:
     if problem is None:
         tx.close_cases(subject, [UNREADABLE, ITEM_UNREADABLE], "It has now been read.")
     elif row["age_s"] > UNREADABLE_AFTER_S:
-        summary = f"Stripe reported a {what} ({object_id}) that we cannot read: {problem}."
+        summary = f"Stripe reported a {what} that we cannot read ({problem}). Look up {object_id}."
         if row["kind"] == FollowUp.RENEWAL:
             tx.open_case(subject, ITEM_UNREADABLE, summary, dismissible=True)
         elif row["kind"] != FollowUp.UNCLAIMED_SUCCESS:
