@@ -1,9 +1,10 @@
 """Each kind of case is found in the queue and settled in the browser."""
 
+import asyncio
+
 import pytest
 
 from counterfoil_contracts.topics import Topic
-from counterfoil_operator.case_kinds import KINDS
 from counterfoil_sandbox.simulators.stellar import LOOKALIKE_USDC, USDC
 from tests.console import troubles
 from tests.support.waiting import eventually
@@ -132,7 +133,11 @@ async def test_a_card_that_was_already_taken_back_is_shown_as_such(
 
 
 async def test_a_charge_that_no_payment_names_is_dismissed(shop, operator):
-    await operator.settle((await troubles.unclaimed_success(shop, "stray")).case, "dismiss")
+    await operator.find((await troubles.unclaimed_success(shop, "stray")).case)
+    facts = await operator.page.locator("#finding dt").all_inner_texts()
+    assert "Arrived" in facts and "Closed at" not in facts
+    await operator.act("dismiss")
+    assert await operator.text(".heading .tag") == "Closed"
 
 
 async def test_an_unknown_send_settled_as_sent_is_not_sent_again(shop, operator):
@@ -187,26 +192,66 @@ async def test_an_unreadable_event_shows_its_body_to_operators_only(shop, operat
     assert await operator.text(".heading .tag") == "Closed"
 
 
-@pytest.mark.parametrize(
-    "service, kind, dismissible",
-    [
-        ("verifier", "adjustment_unreadable", True),
-        ("verifier", "from_a_newer_release", True),
-        ("verifier", "stripe_key_refused", False),
-        ("verifier", "webhook_undelivered", False),
-        ("ingest", "mailbox_failing", False),
-    ],
-)
-async def test_a_case_about_no_order_is_dismissed_or_says_what_closes_it(
-    shop, operator, service, kind, dismissible
-):
-    case = (await troubles.written(shop, service, kind, dismissible=dismissible)).case
-    if dismissible:
-        await operator.settle(case, "dismiss")
-    else:
-        await operator.find(case)
-        assert KINDS[kind].advice in await operator.text("#remedy")
-        assert await operator.buttons() == []
+async def test_a_refused_or_unusable_message_says_what_was_wrong_with_it(shop, operator):
+    findings = {
+        "payment_refused": "was refused: payment_id",
+        "revision_refused": "was refused: revision_id",
+        "acknowledgement_refused": "names no order that is paid",
+        "refund_refused": "12.50 is left to refund",
+        "customer_id_unusable": "receipt cannot be sent",
+    }
+    opened = await asyncio.gather(*(getattr(troubles, kind)(shop, kind) for kind in findings))
+    for trouble, finding in zip(opened, findings.values(), strict=True):
+        await operator.find(trouble.case)
+        assert finding in await operator.text("#finding")
+        await operator.act("dismiss")
+        assert await operator.text(".heading .tag") == "Closed"
+
+
+async def test_a_case_about_a_refund_shows_that_refund(shop, operator):
+    findings = {
+        "refund_not_sent": "12.50 is left to refund",
+        "refund_exceeds_payment": "0.50 more than had arrived",
+        "refund_may_be_lost": "requires a memo",
+    }
+    opened = await asyncio.gather(*(getattr(troubles, kind)(shop, kind) for kind in findings))
+    for trouble, (kind, finding) in zip(opened, findings.items(), strict=True):
+        await operator.find(trouble.case)
+        assert finding in await operator.text("#finding")
+        refund = await shop.client.get("verifier", f"/v1/refunds/rf-{kind}")
+        assert refund["tx_hash"] in await operator.text(".refund")
+        await operator.act("dismiss")
+        assert await operator.text(".heading .tag") == "Closed"
+
+
+async def test_a_refund_that_paid_another_amount_is_compared_and_recorded(shop, operator):
+    message = await troubles.refund(shop, "slip", "5")
+    [leg] = message["stellar"]["expected"]
+    message["stellar"]["expected"] = [leg | {"amount": "4"}]
+    await shop.client.call("POST", "verifier", "/v1/refunds", json=message)
+    await operator.find(await shop.case("mismatch", "slip"))
+    assert await operator.text("h1") == "A refund needs review"
+    assert "What it paid is not what the refund's message said" in await operator.text("#finding")
+    compared = await operator.page.locator(".refund .leg strong").all_inner_texts()
+    assert compared == ["4.00 USDC", "5.00 USDC"]
+    await operator.act("record")
+    assert await operator.text(".heading .tag") == "Closed"
+    assert "7.50 USDC" in await operator.text("#money header")
+
+
+async def test_a_card_payment_that_cannot_be_read_is_closed(shop, operator):
+    await operator.settle((await troubles.unreadable(shop, "newer")).case, "close")
+
+
+async def test_a_kind_from_a_newer_release_is_shown_and_dismissed(shop, operator):
+    """No service of this release can open it, so it is the one case that is written as a row."""
+    async with shop.database("verifier") as db:
+        await db.execute(
+            "INSERT INTO cases (kind, subject, summary, detail, dismissible)"
+            " VALUES ('from_a_newer_release', 'news', 'Something new happened.', '{}', true)"
+        )
+    await operator.settle(await shop.case("from_a_newer_release"), "dismiss")
+    assert await operator.text("h1") == "From a newer release"
 
 
 async def test_accepting_says_what_was_received_beside_what_was_ordered(shop, operator):
@@ -245,10 +290,3 @@ async def test_a_dead_letter_whose_cause_is_gone_is_replayed(shop, operator):
     await operator.act("replay")
     await operator.open("/orders/order-early")
     assert (await operator.headlines())[2] == "Acknowledged"
-
-
-async def test_a_restore_is_declared_from_its_case(shop, operator):
-    trouble = await troubles.restore_undeclared(shop, "restored")
-    await operator.settle(trouble.case, "restores")
-    restore = (await shop.client.get("receipts", "/v1/overview"))["restore"]
-    assert restore["declared_by"] == "operator"

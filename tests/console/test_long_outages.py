@@ -1,19 +1,57 @@
 """Troubles that need other settings or a long wait, provoked in a stack of their own."""
 
-import asyncio
 import socket
+from typing import NamedTuple
 
 import pytest
 from aiohttp import web
 
-from counterfoil_sandbox.simulators.faults import Fault
+from counterfoil_operator.case_kinds import KINDS
 from counterfoil_sandbox.simulators.server import serve
-from tests.console import troubles
+from tests.cli.operator.shell import Shell
+from tests.console import outages, troubles
 from tests.console.browser import open_console
+from tests.console.outages import restart, skip_time
 from tests.console.shop import open_shop
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
+
+
+class Expected(NamedTuple):
+    """What the pages say of a case. It ends by `action`, or by itself with `resolution`."""
+
+    finding: str
+    action: str | None = None
+    resolution: str | None = None
+    overview: str | None = None
+
+
+# Each is a function in outages.py. A restore is noticed by comparing the receipts' clock with
+# Kafka's, so it comes before `provider_failing` moves that clock. The last rewinds every topic.
+OUTAGES = {
+    "webhook_undelivered": Expected(
+        "The fulfilment webhook is not taking events (HTTP 500)", resolution="has caught up"
+    ),
+    "mailbox_failing": Expected("Bounces are not being read: connecting"),
+    "stripe_key_refused": Expected(
+        "Stripe will not let COUNTERFOIL_STRIPE_SECRET_KEY read",
+        resolution="accepts the key again",
+        overview="stripe:127.0.0.1 is failing",
+    ),
+    "stripe_sweep_failing": Expected("We cannot sweep the Stripe account", resolution="swept"),
+    "stripe_item_unreadable": Expected("evt_odd", "dismiss"),
+    "renewal_without_customer": Expected('metadata key "member"', "dismiss"),
+    "adjustment_unreadable": Expected("a refund that we cannot read (500", "dismiss"),
+    "history_gap": Expected("may be missing from our records", "dismiss"),
+    "records_lost": Expected("Kafka no longer has records of payments.submitted.v1", "dismiss"),
+    "topic_unwritable": Expected(
+        "payments.confirmed.v1 cannot be written", resolution="can be written again"
+    ),
+    "restore_undeclared": Expected("from a backup", "restores", overview="Sending is paused"),
+    "provider_failing": Expected("keeps failing", "resume", overview="postmark is failing"),
+    "records_forgotten": Expected("The database no longer has records", resolution="rewound"),
+}
 
 
 class Fulfilment:
@@ -24,13 +62,8 @@ class Fulfilment:
 
 
 @pytest.fixture(scope="module")
-def fulfilment():
-    return Fulfilment()
-
-
-@pytest.fixture(scope="module")
-async def shop(tmp_path_factory, kafka, postgres, fulfilment):
-    app = web.Application()
+async def shop(tmp_path_factory, kafka, postgres):
+    fulfilment, app = Fulfilment(), web.Application()
     app.router.add_post("/", fulfilment.answer)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
@@ -49,6 +82,7 @@ async def shop(tmp_path_factory, kafka, postgres, fulfilment):
             }
             directory = tmp_path_factory.mktemp("outages")
             async with open_shop(directory, kafka, postgres, **settings) as opened:
+                opened.fulfilment = fulfilment
                 yield opened
 
 
@@ -58,17 +92,10 @@ async def operator(browser, shop):
         yield user
 
 
-async def move_clock(shop, service, seconds):
-    """From now on, the service's clock is this far ahead of the real one."""
-    async with shop.database(service) as db:
-        await db.execute(
-            "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE AS"
-            f" $$SELECT statement_timestamp() + interval '{seconds} seconds'$$"
-        )
-
-
-async def restart(shop, service):
-    await asyncio.to_thread(shop.stack.replicas[service][0].restart)
+@pytest.fixture
+def shell(shop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Shell.at(shop.stack.endpoints)
 
 
 async def overview_says(operator, text, selector=".trouble"):
@@ -79,11 +106,12 @@ async def overview_says(operator, text, selector=".trouble"):
     await eventually(said)
 
 
-async def closes(shop, case):
-    async def closed():
-        return (await shop.client.get(case["service"], f"/v1/cases/{case['id']}"))["closed_at"]
+async def closed(shop, case):
+    async def read():
+        found = await shop.client.get(case["service"], f"/v1/cases/{case['id']}")
+        return found["closed_at"] and found
 
-    await eventually(closed)
+    return await eventually(read)
 
 
 async def test_a_credit_note_is_listed_found_and_downloaded_beside_its_receipt(shop, operator):
@@ -105,77 +133,6 @@ async def test_a_credit_note_is_listed_found_and_downloaded_beside_its_receipt(s
     assert await operator.text("h1") == "order-noted"
 
 
-async def test_a_webhook_that_answers_500_is_not_called_told(shop, operator, fulfilment):
-    fulfilment.status = 500
-    await shop.sell("refused")
-    case = await shop.case("webhook_undelivered")
-    await operator.open("/orders/order-refused")
-    assert (await operator.headlines())[2] == "Webhook failing"
-    assert "HTTP 500" in await operator.text("#fulfilment")
-    await overview_says(operator, "Events that a webhook has not taken: 1.")
-    await operator.follow(".trouble:has-text('webhook') a")
-    assert "order-refused" in await operator.text()
-
-    fulfilment.status = 200
-    await closes(shop, case)
-    await operator.open("/orders/order-refused")
-    assert (await operator.headlines())[2] == "Acknowledged"
-
-
-async def test_a_mailbox_that_cannot_be_read_is_a_case(shop, operator):
-    await operator.find(await shop.case("mailbox_failing", service="ingest"))
-    assert "Bounces are not being read" in await operator.text()
-
-
-async def test_a_key_that_stripe_refuses_is_a_case_until_it_is_accepted(shop, operator):
-    intent = await shop.charge_card()
-    async with shop.fault("stripe", path="/v1/*", status=401):
-        await troubles.submit_card(shop, "keyless", intent)
-        await operator.find(case := await shop.case("stripe_key_refused"))
-        await overview_says(operator, "is failing")
-    await closes(shop, case)
-
-
-async def test_a_sweep_that_keeps_failing_is_a_case_until_it_catches_up(shop, operator):
-    async with shop.fault("stripe", path="/v1/events", status=500):
-        await operator.find(case := await shop.case("stripe_sweep_failing"))
-        assert "We cannot sweep the Stripe account" in await operator.text()
-    await closes(shop, case)
-
-
-async def test_an_item_that_the_sweep_cannot_read_is_a_case(shop, operator):
-    page = {"data": [{"id": "evt_odd", "created": "noon"}], "has_more": False}
-    async with shop.fault("stripe", path="/v1/events", status=200, body=page):
-        await operator.settle(await shop.case("stripe_item_unreadable"), "dismiss")
-
-
-async def test_a_renewal_that_names_no_customer_is_a_case(shop, operator):
-    async def create(resource, **fields):
-        headers = {"Authorization": f"Bearer {shop.stack.endpoints['stripe_key']}"}
-        made = await shop.client.call(
-            "POST", "stripe", f"/v1/{resource}", data=fields, headers=headers
-        )
-        return made["id"]
-
-    price = await create("prices", unit_amount=900, currency="gbp")
-    terms = {"items[0][price]": price, "default_payment_method": "pm_card_visa"}
-    subscription = await create("subscriptions", customer=await create("customers"), **terms)
-    await shop.client.call("POST", "stripe", f"/_sim/subscriptions/{subscription}/renew", json={})
-    await operator.settle(await shop.case("renewal_without_customer"), "dismiss")
-
-
-async def test_ledgers_that_were_pruned_while_the_verifier_was_down_are_a_case(shop, operator):
-    await asyncio.to_thread(shop.stack.replicas["verifier"][0].stop)
-    for name in ("lost", "kept"):
-        await shop.checkout.land((await shop.sign(name)).envelope)
-    latest = (await shop.client.call("GET", "horizon", "/"))["history_latest_ledger"]
-    pruned = {"nodes": [{"oldest_ledger": latest}]}
-    await shop.client.call("POST", "horizon", "/_sim/settings", json=pruned)
-    await asyncio.to_thread(shop.stack.replicas["verifier"][0].start)
-    await operator.settle(await shop.case("history_gap"), "dismiss")
-    await shop.client.call("POST", "horizon", "/_sim/settings", json={"nodes": [{}]})
-
-
 async def test_an_idle_horizon_that_fails_is_noticed_with_and_without_a_restart(shop, operator):
     await overview_says(operator, "Healthy", "#sources tr:has-text('horizon')")
     async with shop.fault("horizon", status=503):
@@ -188,28 +145,29 @@ async def test_a_frozen_horizon_is_not_healthy(shop, operator):
     latest = (await shop.client.call("GET", "horizon", "/"))["history_latest_ledger"]
     frozen = {"nodes": [{"stalled_at_ledger": latest}]}
     await shop.client.call("POST", "horizon", "/_sim/settings", json=frozen)
-    await move_clock(shop, "verifier", 300)
+    await skip_time(shop, "verifier", 300)
     await restart(shop, "verifier")
     await overview_says(operator, "is failing: its latest ledger is 3")
     await shop.client.call("POST", "horizon", "/_sim/settings", json={"nodes": [{}]})
 
 
-async def test_refunds_that_cannot_be_read_for_long_are_a_case(shop, operator):
-    await troubles.submit_card(shop, "murky", intent := await shop.charge_card())
-    await shop.payment("murky", "confirmed")
-    await shop.client.call("DELETE", "stripe", "/_sim/requests")
-    async with shop.fault("stripe", path="/v1/refunds", status=500):
-        await shop.client.call(
-            "POST", "stripe", f"/_sim/intents/{intent}", json={"action": "refund"}
-        )
+async def test_a_webhook_that_answers_500_is_not_called_told(shop, operator):
+    shop.fulfilment.status = 500
+    await shop.sell("refused")
 
-        async def tried():
-            return "/v1/refunds" in str(await shop.client.call("GET", "stripe", "/_sim/requests"))
+    async def headline_is(text):
+        await operator.open("/orders/order-refused")
+        return text in await operator.headlines()
 
-        await eventually(tried)
-        await move_clock(shop, "verifier", 1300)
-        case = await shop.case("adjustment_unreadable")
-        await operator.settle(case, "dismiss")
+    await eventually(lambda: headline_is("Webhook failing"))
+    assert "HTTP 500" in await operator.text("#fulfilment")
+    await skip_time(shop, "verifier", 20)
+    await overview_says(operator, "Events that a webhook has not taken: 1.")
+    await operator.follow(".trouble:has-text('webhook') a")
+    assert "order-refused" in await operator.text()
+
+    shop.fulfilment.status = 200
+    await eventually(lambda: headline_is("Acknowledged"))
 
 
 async def test_money_that_no_payment_takes_for_long_is_a_case(shop, operator):
@@ -220,35 +178,50 @@ async def test_money_that_no_payment_takes_for_long_is_a_case(shop, operator):
         return [each for each in credits["items"] if each["tx_hash"] == stray.hash]
 
     [credit] = await eventually(recorded)
-    await move_clock(shop, "verifier", 2300)
+    await skip_time(shop, "verifier", 1000)
     await restart(shop, "verifier")
     await operator.find(await shop.case("unclaimed_credit", subject=credit["credit_id"]))
     assert "77.00" in await operator.text()
 
 
-async def test_a_provider_that_fails_for_long_is_a_case_and_can_be_resumed(shop, operator):
-    await shop.sending_done()
-    shop.mail.faults.add(Fault(method="POST", path=shop.mail.send_path, status=503, times=None))
-    for number in range(8):
-        await shop.sell(f"waiting-{number}")
-    await overview_says(operator, "postmark is failing")
-    await move_clock(shop, "receipts", 1000)
-    # The case opens at a trial send, which needs a receipt that is still queued.
-    await shop.sell("waiting-last")
-    await operator.find(case := await shop.case("provider_failing", service="receipts"))
-    await operator.act("resume")
-    await closes(shop, case)
-    shop.mail.faults.clear()
-
-
-async def test_a_database_that_has_forgotten_a_send_stops_sending_until_declared(shop, operator):
-    await shop.sell("forgotten")
-    await shop.receipt("forgotten", "recipient_accepted")
-    await asyncio.to_thread(shop.stack.replicas["receipts"][0].stop)
-    async with shop.database("receipts") as db:
-        # This leaves the database as a backup from before any send would.
-        await db.execute("TRUNCATE attempts CASCADE")
-    await asyncio.to_thread(shop.stack.replicas["receipts"][0].start)
+async def test_a_restore_is_declared_from_the_command_and_sending_goes_on(shop, shell):
+    await outages.lose_a_send(shop, "undone")
     case = await shop.case("restore_undeclared", service="receipts")
-    await overview_says(operator, "Sending is paused")
-    await operator.settle(case, "restores")
+    assert (await shell.one("status"))["receipts"]["sending_paused"]
+    declare = "receipts declare-restore --reason 'Disk failure'"
+    assert "add --yes" in (await shell.run(declare, exits=2)).stderr
+    assert (await shell.one(declare, "--yes"))["declared_by"] == "operator"
+    assert (await closed(shop, case))["resolution"] == "Disk failure"
+    await shop.sell("restored")
+    await shop.receipt("restored", "recipient_accepted")
+    assert "history read" in (await shell.run("status")).stdout
+
+
+@pytest.mark.parametrize("kind", OUTAGES)
+async def test_an_outage_is_a_case_that_says_what_happened_and_ends_as_it_says(
+    shop, operator, shell, kind
+):
+    expected = OUTAGES[kind]
+    async with getattr(outages, kind)(shop) as case:
+        if expected.overview:
+            await overview_says(operator, expected.overview)
+        await operator.find(case)
+        assert expected.finding in await operator.text("#finding")
+        assert KINDS[kind].advice in await operator.text("#remedy")
+
+        ref = f"{case['service']}/{case['id']}"
+        shown = await shell.one("cases show", ref)
+        assert [each["action"] for each in shown["actions"]] == list(KINDS[kind].actions)
+        if not shown["actions"]:
+            refused = await shell.run(f"cases dismiss {ref} --reason x --if-version 1", exits=1)
+            assert KINDS[kind].advice in refused.stderr
+        if expected.action:
+            await operator.act(expected.action)
+            assert (await closed(shop, case))["closed_by"] == "operator"
+        elif not shown["actions"]:
+            assert await operator.buttons() == []
+
+    if expected.resolution:
+        await closed(shop, case)
+        await operator.open(f"/cases/{ref}")
+        assert expected.resolution in await operator.text("#remedy")

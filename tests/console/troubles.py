@@ -1,16 +1,14 @@
-"""A way to bring about each kind of case in a running shop."""
+"""A way to bring about each kind of case in a running shop. `outages.py` has the slow ones."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-import asyncpg
-
+from counterfoil_contracts.topics import Topic
 from counterfoil_sandbox.checkout import SHOP, request
 from counterfoil_sandbox.client import ApiError
 from counterfoil_sandbox.simulators.faults import Fault
 from counterfoil_sandbox.simulators.stellar import LOOKALIKE_USDC, USDC, Leg
-from receipt_sender.store import provider_health, restores
 from tests.support.waiting import eventually
 
 UNREADABLE_BODY = b"<h1>Moved</h1> ann@buyer.example"
@@ -103,15 +101,17 @@ async def refund_exceeds_payment(shop, name):
 
 
 async def refund_not_sent(shop, name):
-    return await written(shop, "verifier", "refund_not_sent", dismissible=True)
+    """Over HTTP this refund would be refused. From Kafka it is stored, and never submitted."""
+    message = await refund(shop, name, "13", lands=False, submit=True)
+    await shop.client.publish(message, topic=Topic.REFUNDS_SUBMITTED)
+    return Trouble(await shop.case("refund_not_sent", name))
 
 
 async def refund_may_be_lost(shop, name):
-    return await written(shop, "verifier", "refund_may_be_lost", dismissible=True)
-
-
-async def history_gap(shop, name):
-    return await written(shop, "verifier", "history_gap", dismissible=True)
+    """The buyer pays from an exchange's account, and the refund goes back to it with no memo."""
+    await shop.checkout.land((await shop.checkout.wallet(name)).require_memo())
+    await shop.client.call("POST", "verifier", "/v1/refunds", json=await refund(shop, name, "5"))
+    return Trouble(await shop.case("refund_may_be_lost", name))
 
 
 async def _refused(shop, kind, name, route, message):
@@ -278,78 +278,3 @@ async def provider_paused(shop, name):
 async def unreadable_event(shop, name):
     await shop.post_webhook(UNREADABLE_BODY)
     return Trouble(await shop.case("unreadable_event", service="ingest"))
-
-
-async def written(shop, service, kind, *, dismissible=False, subject=None, detail="{}", first=()):
-    """For a kind that takes a long outage to open. `first` is a statement and its arguments."""
-    database = await asyncpg.connect(
-        shop.stack.endpoints["postgres"], server_settings={"search_path": service}
-    )
-    try:
-        async with database.transaction():
-            if first:
-                await database.execute(*first)
-            await database.execute(
-                "INSERT INTO cases (kind, subject, summary, detail, dismissible)"
-                " VALUES ($1, $2, 'Written by a test.', $3, $4)",
-                *(kind, subject or kind, detail, dismissible),
-            )
-    finally:
-        await database.close()
-    return Trouble(await shop.case(kind, service=service))
-
-
-async def adjustment_unreadable(shop, name):
-    return await written(shop, "verifier", "adjustment_unreadable", dismissible=True)
-
-
-async def stripe_sweep_failing(shop, name):
-    return await written(shop, "verifier", "stripe_sweep_failing", dismissible=True)
-
-
-async def stripe_item_unreadable(shop, name):
-    return await written(shop, "verifier", "stripe_item_unreadable", dismissible=True)
-
-
-async def renewal_without_customer(shop, name):
-    return await written(shop, "verifier", "renewal_without_customer", dismissible=True)
-
-
-async def stripe_key_refused(shop, name):
-    return await written(shop, "verifier", "stripe_key_refused")
-
-
-async def webhook_undelivered(shop, name):
-    return await written(shop, "verifier", "webhook_undelivered")
-
-
-async def records_lost(shop, name):
-    return await written(shop, "verifier", "records_lost", dismissible=True)
-
-
-async def records_forgotten(shop, name):
-    return await written(shop, "verifier", "records_forgotten")
-
-
-async def topic_unwritable(shop, name):
-    return await written(shop, "verifier", "topic_unwritable")
-
-
-async def mailbox_failing(shop, name):
-    return await written(shop, "ingest", "mailbox_failing")
-
-
-async def provider_failing(shop, name):
-    await shop.sending_done()
-    return await written(
-        *(shop, "receipts", "provider_failing"),
-        subject="provider/postmark",
-        detail='{"provider": "postmark"}',
-        first=(provider_health.WORSEN_PROVIDER, "postmark", "failing", "timeout", 300),
-    )
-
-
-async def restore_undeclared(shop, name):
-    await shop.sending_done()
-    first = (restores.NOTICE_RESTORE, 0)
-    return await written(shop, "receipts", "restore_undeclared", subject="restore", first=first)

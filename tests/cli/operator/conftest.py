@@ -13,8 +13,6 @@ async def shop(tmp_path_factory, kafka, postgres):
 
 @pytest.fixture
 def shell(shop, tmp_path, monkeypatch):
-    """An operator's, set up as for production, in an empty directory."""
+    """It runs in an empty directory."""
     monkeypatch.chdir(tmp_path)
-    endpoints = shop.stack.endpoints
-    urls = {f"{name.upper()}_URL": endpoints[name] for name in ("verifier", "receipts", "ingest")}
-    return Shell(urls | {"TOKEN": endpoints["token"]})
+    return Shell.at(shop.stack.endpoints)

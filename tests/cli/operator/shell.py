@@ -12,11 +12,18 @@ from typer.testing import CliRunner
 
 from counterfoil_cli.main import app_of
 from counterfoil_sandbox.replica import COMMAND, environment
+from counterfoil_sandbox.stack import SERVICES
 
 
 class Shell:
     def __init__(self, settings):
         self.settings = settings
+
+    @classmethod
+    def at(cls, endpoints):
+        """An operator's, set up as for production."""
+        urls = {f"{name.upper()}_URL": endpoints[name] for name in SERVICES}
+        return cls(urls | {"TOKEN": endpoints["token"]})
 
     async def run(self, line, *more, exits=0, **settings):
         name, *arguments = shlex.split(line.removeprefix("counterfoil "))

@@ -5,6 +5,7 @@ import pytest
 from counterfoil_operator.case_kinds import KINDS
 from tests.cli.operator.kinds import CASE_KINDS
 from tests.console import troubles
+from tests.console.test_long_outages import OUTAGES
 
 SETTLED_BY = {
     "overdue": "release --accept-risk",
@@ -20,8 +21,6 @@ SETTLED_BY = {
     "refund_not_sent": "dismiss",
     "refund_exceeds_payment": "dismiss",
     "refund_may_be_lost": "dismiss",
-    "history_gap": "dismiss",
-    "records_lost": "dismiss",
     "predates_submission": "accept",
     "possibly_paid_elsewhere": "accept --tx-hash={paid_by}",
     "unreadable": "close",
@@ -33,26 +32,14 @@ SETTLED_BY = {
     "already_refunded": "dismiss",
     "already_disputed": "dismiss",
     "unclaimed_success": "dismiss",
-    "adjustment_unreadable": "dismiss",
-    "stripe_sweep_failing": "dismiss",
-    "stripe_item_unreadable": "dismiss",
-    "renewal_without_customer": "dismiss",
     "unknown_send": "settle --outcome=SENT",
     "recipient_missing": "cancel",
     "receipt_overdue": "cancel",
     "receipt_details_unusable": "amend",
     "receipt_refused": "resend",
     "provider_paused": "resume",
-    "provider_failing": "resume",
     "unreadable_event": "dismiss",
 }
-CLOSE_THEMSELVES = [
-    "records_forgotten",
-    "topic_unwritable",
-    "webhook_undelivered",
-    "stripe_key_refused",
-    "mailbox_failing",
-]
 
 
 async def find(shop, shell, kind):
@@ -62,8 +49,8 @@ async def find(shop, shell, kind):
     return trouble, await shell.one("cases show", ref)
 
 
-def test_no_kind_is_left_out():
-    assert sorted([*SETTLED_BY, *CLOSE_THEMSELVES, "restore_undeclared"]) == CASE_KINDS
+def test_every_kind_that_the_services_can_open_is_provoked_here_or_in_an_outage():
+    assert sorted([*SETTLED_BY, *OUTAGES]) == CASE_KINDS
     assert sorted(KINDS) == CASE_KINDS
 
 
@@ -80,23 +67,3 @@ async def test_a_case_is_settled_by_the_command_that_it_offers(shop, shell, kind
     assert (closed["closed_by"], closed["actions"]) == ("operator", [])
     again = await shell.follow(case, action, *options, exits=4)
     assert "The case is closed" in again.stderr
-
-
-@pytest.mark.parametrize("kind", CLOSE_THEMSELVES)
-async def test_a_case_that_closes_itself_says_so_and_cannot_be_dismissed(shop, shell, kind):
-    _, case = await find(shop, shell, kind)
-    assert case["actions"] == []
-    refused = await shell.run(f"cases dismiss {case['ref']} --reason x --if-version 1", exits=1)
-    assert KINDS[kind].advice in refused.stderr
-
-
-async def test_a_restore_is_declared_and_sending_goes_on(shop, shell):
-    _, case = await find(shop, shell, "restore_undeclared")
-    assert (await shell.one("status"))["receipts"]["sending_paused"]
-    declare = "receipts declare-restore --reason 'Disk failure'"
-    assert "add --yes" in (await shell.run(declare, exits=2)).stderr
-    assert (await shell.one(declare, "--yes"))["declared_by"] == "operator"
-    assert (await shell.one("cases show", case["ref"]))["resolution"] == "Disk failure"
-    await shop.sell("restored")
-    await shop.receipt("restored", "recipient_accepted")
-    assert "history read, 0 receipts to match" in (await shell.run("status")).stdout
