@@ -85,3 +85,18 @@ async def test_on_a_low_budget_no_ledger_is_followed_for_a_backlog_that_has_land
     await stopped.run(3)
     assert await stopped.states() == {CONFIRMED: 60}
     assert not [route for route in stopped.sim.faults.requests if "/ledgers/" in route]
+
+
+async def test_the_feed_rests_while_whole_ledgers_are_followed(stopped):
+    await stopped.start(stellar_requests_per_hour=3600)
+    feed_pages = []
+    for _ in range(16):
+        envelopes = [stopped.buyer.pay(stopped.shop, "1") for _ in range(12)]
+        await stopped.deliver(*(each.message(each.hash) for each in envelopes))
+        stopped.network.stage(each.xdr for each in envelopes)
+        await stopped.run(1)
+        feed_pages.append(stopped.sim.faults.requests["GET /accounts/{id}/transactions"])
+    assert 0 < feed_pages[5] == feed_pages[-1]
+    await sell(stopped, 25)  # Following ends, and the feed takes over.
+    await stopped.run(5)
+    assert await stopped.states() == {CONFIRMED: 16 * 12 + 25}

@@ -124,7 +124,9 @@ async def open_rail(
             watcher = Watcher(network, own, accounts, leadership, timer, new_reader)
             feeding = f"feeds:{network.name}"
             wake_feeds = partial(db.wake_here, feeding)
-            feeds = DestinationFeeds(network, ledgers, timer, watcher.polled, wake_feeds)
+            feeds = DestinationFeeds(
+                network, ledgers, timer, watcher.polled, follower.read_to, wake_feeds
+            )
             checker = Checker(
                 lookup, ledgers, follower, feeds, submitter, leadership, payments, rng
             )

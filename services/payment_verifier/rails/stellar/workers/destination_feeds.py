@@ -52,11 +52,15 @@ class DestinationFeeds:
         ledgers: LedgerReader,
         timer: PollTimer,
         watched: Collection[str],
+        followed_to: Callable[[], int | None],
         wake: Callable[[], None],
     ) -> None:
-        """`watched` holds the accounts whose feeds the watcher is reading after every ledger."""
+        """`watched` holds the accounts whose feeds the watcher is reading after every ledger.
+
+        `followed_to` gives the last ledger that was read, while whole ledgers are being followed.
+        """
         self._network, self._ledgers, self._timer = network, ledgers, timer
-        self._watched, self._wake = watched, wake
+        self._watched, self._followed_to, self._wake = watched, followed_to, wake
         self._destinations: dict[str, _Destination] = {}
         self._paused_until = self._backlog_paused_until = -inf
         self._unix_offset_s = self._arrivals_left_over = 0.0
@@ -100,6 +104,10 @@ class DestinationFeeds:
         for account, each in followed.items():
             if account in self._watched:
                 each.position, each.due_at = None, now + 2 * self._timer.period_s
+            elif ledger := self._followed_to():
+                # Whole ledgers hold all that the feed would list.
+                each.position, each.polled_at = end_of(ledger), None
+                each.due_at = now + self._timer.period_s
             elif each.due_at <= now:
                 try:
                     await self._poll(account, each, now)

@@ -82,6 +82,11 @@ class Follower:
         run = self._run
         return LedgerClose(run.first_ledger, run.first_closed_at) if run and run.has_read else None
 
+    def read_to(self) -> int | None:
+        """The last ledger that was read, or None if we are not following them."""
+        run = self._run
+        return run.next_ledger - 1 if run and run.has_read and self.conditions().following else None
+
     def began_after(self, ledger: int) -> bool:
         return self._run is None or ledger <= self._run.first_ledger
 
