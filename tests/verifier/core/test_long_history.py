@@ -5,10 +5,11 @@ import pytest
 from payment_verifier.store import credits, sql
 from tests.support.clock import set_clock
 from tests.verifier.core.conftest import empty
+from tests.verifier.core.shop import Shop
 from tests.verifier.core.test_accounts import at
 from tests.verifier.core.test_totals import HOUR, add_up
 
-ROWS, HOURS = 12_000, 120
+ROWS, HOURS = 20_000, 100
 PERIOD = at(0), at(HOURS * HOUR)
 
 # The oldest credit is the rare one. Of the others, one in four is unclaimed. Two search terms are
@@ -31,6 +32,8 @@ FROM generate_series(0, {ROWS - 1}) AS n,
 @pytest.fixture(scope="module")
 async def db(shared_rig):
     await empty(shared_rig)
+    # With no payment at all, a search for one would stop before it read anything else.
+    await Shop(shared_rig).ask()
     await shared_rig.db.execute(_FILL, at(0))
     await shared_rig.db.execute("ANALYZE credits, search_terms")
     await set_clock(shared_rig.db, HOURS * HOUR)
@@ -63,6 +66,8 @@ QUERIES = {
     "rows of a rare asset": rows_of("rare-asset", "unclaimed"),
     "credits in a rare asset": listing(asset="rare-asset"),
     "credits to a rare address": listing(account="address-rare"),
+    # The planner weighs a limit against the table's size, so this is like 50 among a million.
+    "one payment by an unknown term": (sql.search.SEARCH, ["unknown"], 1),
     "credits to the usual account": listing(account="shop"),
     "credits of a status that none has": listing(account="shop", unpaid_statuses=["surplus"]),
     "unclaimed credits in the usual asset": listing(
