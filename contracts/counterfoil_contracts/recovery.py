@@ -48,6 +48,7 @@ class OperatorDecided(Decision):
     topic = Topic.PAYMENTS_DECISIONS
     type: Literal["operator.decided"] = "operator.decided"
     tx_hash: str | None = Field(None, description="For an accept.")
+    money_seen: str | None = Field(None, description="For a close: a digest of what had arrived.")
     refusals: int | None = Field(None, description="For a release: the order's refused messages.")
     credit: Received | None = Field(None, description="For a credit that was set aside.")
     network: str | None = None

@@ -59,6 +59,8 @@ class Changes:
     """Requests that have just been matched. Any other that changes is queued to be matched."""
     due_networks: set[str] = field(default_factory=set)
     """Networks on which a check is now due sooner, so that their workers must be woken."""
+    seen_before_close: dict[str, str] = field(default_factory=dict)
+    """After a restore, the `money_digest` that each closed payment had when it was closed."""
     operator: str | None = None
     """The operator's name, when the changes follow from a person's decision."""
     operator_reason: str | None = None

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from random import Random
 
+from counterfoil_contracts.keys import event_id
 from counterfoil_contracts.payments import PaymentState, Reason
 from payment_verifier.domain import wording
 from payment_verifier.domain.changes import Case, Changes
@@ -113,7 +114,11 @@ def _land_after_close(changes: Changes, payment: Payment, verdict: Verdict) -> N
         return
     if verdict.transfer:
         verdict = replace(verdict, transfer=verdict.transfer.for_review())
-    if _is_news(payment, verdict):
+    seen = changes.seen_before_close.get(payment.payment_id)
+    if seen and seen == money_digest(verdict):
+        payment.keep(verdict)
+        changes.updated[payment.payment_id] = payment
+    elif _is_news(payment, verdict):
         _end_release(payment, verdict)
         payment.keep(verdict)
         announce(changes, payment)
@@ -138,6 +143,11 @@ def _is_news(payment: Payment, verdict: Verdict) -> bool:
     if verdict.transfer is None:
         return known.provisional and not verdict.provisional
     return known.transfer is None or _money_in(known.transfer) != _money_in(verdict.transfer)
+
+
+def money_digest(verdict: Verdict | None) -> str | None:
+    """It is the same for two verdicts that show the same money, and None if one shows none."""
+    return event_id(*_money_in(verdict.transfer)) if verdict and verdict.transfer else None
 
 
 def _money_in(transfer: Transfer) -> tuple[str, int | None, list[tuple[str, str, str]]]:

@@ -10,6 +10,7 @@ from counterfoil_contracts.recovery import MessageWithheld, OperatorDecided
 from counterfoil_contracts.review_views import Case
 from payment_verifier.domain.changes import Changes
 from payment_verifier.domain.credits import Credit
+from payment_verifier.domain.settlement import money_digest
 from payment_verifier.store import credits
 
 SET_ASIDE = "set-aside"
@@ -27,6 +28,8 @@ def publish_noted(tx: Transaction, changes: Changes) -> None:
                 "refusals": order.refusals if order else None,
             }
             more["tx_hash"] = detail.get("tx_hash")
+            if kind == "close":
+                more["money_seen"] = money_digest(changes.updated[subject].verdict)
             made = changes.now, subject, kind, actor, str(detail["reason"])
             publish(tx, OperatorDecided, *made, **more)
 

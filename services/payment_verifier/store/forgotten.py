@@ -25,6 +25,8 @@ from payment_verifier.store import refusals, sql
 # The kinds of row. Any other is the kind of an operator's decision.
 STATUS, ACCEPTED, ANSWER, ADJUSTMENT = "status", "accepted", "answer", "adjustment"
 WITHHELD = "withheld"
+# Part of the payment had been refunded when it was first confirmed.
+REFUNDED = "refunded"
 
 
 @dataclass
@@ -65,6 +67,9 @@ class ForgottenRows:
                 published[order_id, subject].status = PaymentStatus.model_validate(event)
             elif kind == ACCEPTED:
                 published[order_id, subject].accepted = PaymentConfirmed.model_validate(event)
+            elif kind == REFUNDED:
+                if (payment := order.payment(subject)) and payment.state in FINAL:
+                    self._done.add((subject, kind))
             elif kind == ANSWER:
                 restore.keep_order_version(changes, order, version)
                 self._done.add((subject, kind))
@@ -77,6 +82,7 @@ class ForgottenRows:
 
     async def finish(self, tx: Transaction, changes: Changes, orders: Mapping[str, Order]) -> None:
         """Call it when no more events will be made."""
+        self._drop_cases_about_later_refunds(changes)
         for subject, kind, order_id, _, event in self.rows:
             payment = orders[order_id].payment(subject) if (subject, kind) in self._done else None
             outcome_published = kind == STATUS and event["state"] in FINAL
@@ -86,6 +92,18 @@ class ForgottenRows:
                 self._done.remove((subject, kind))
         if self._done:
             await tx.execute(sql.restore.DELETE_FORGOTTEN, *columns(self._done, 2))
+
+    def _drop_cases_about_later_refunds(self, changes: Changes) -> None:
+        """A card that is confirmed again shows the refunds since as if they had come first."""
+        confirmed = {
+            s for s, kind, *_, e in self.rows if kind == STATUS and e["state"] == "confirmed"
+        }
+        if later := confirmed - {subject for subject, kind, *_ in self.rows if kind == REFUNDED}:
+            changes.opened = [
+                case
+                for case in changes.opened
+                if case.kind != "already_refunded" or case.payment.payment_id not in later
+            ]
 
 
 async def _decide_again(
@@ -103,6 +121,11 @@ async def _decide_again(
             changes.closed.append((PAYMENT_REFUSED, order.subject))
             await refusals.release(tx, order)
         return order.refusals >= (decision.refusals or 0)
+    if decision.money_seen:
+        # The money that the operator saw before the close is no news when it is read again.
+        changes.seen_before_close[decision.subject] = decision.money_seen
+        payment = order.payment(decision.subject)
+        return payment is not None and payment.verdict is not None and payment.schedule is None
     if not (refund := order.refund(decision.subject)):
         return False
     if decision.kind == "abandon":

@@ -29,7 +29,14 @@ from payment_verifier.domain import erasure
 from payment_verifier.store import sql
 from payment_verifier.store.claims import credit_row
 from payment_verifier.store.credits import CASE_KINDS, set_aside
-from payment_verifier.store.forgotten import ACCEPTED, ADJUSTMENT, ANSWER, STATUS, WITHHELD
+from payment_verifier.store.forgotten import (
+    ACCEPTED,
+    ADJUSTMENT,
+    ANSWER,
+    REFUNDED,
+    STATUS,
+    WITHHELD,
+)
 
 
 async def relearn(db: Database, settings: KafkaSettings) -> tuple[int, int]:
@@ -55,6 +62,7 @@ async def relearn_payments(db: Database, settings: KafkaSettings) -> tuple[int, 
                 )
                 await relearn_claims(tx, fresh)
                 await relearn_accepts(tx, fresh)
+                await relearn_refunded(tx, fresh)
             forgotten.update(new)
     await read_back(db, settings, PaymentAdjusted, relearn_refunds, relearn_adjustments)
     await read_back(db, settings, PaymentStatus, relearn_statuses)
@@ -86,6 +94,11 @@ async def relearn_accepts(tx: Transaction, events: list[PaymentConfirmed]) -> No
     await tx.execute(sql.restore.ADD_FORGOTTEN, ACCEPTED, *columns(rows, 4))
 
 
+async def relearn_refunded(tx: Transaction, events: list[PaymentConfirmed]) -> None:
+    rows = ((e.payment_id, e.order_id, 0, "{}") for e in events if e.amount_refunded_minor)
+    await tx.execute(sql.restore.ADD_FORGOTTEN, REFUNDED, *columns(rows, 4))
+
+
 async def relearn_answers(tx: Transaction, events: list[RevisionResolved]) -> None:
     rows = ((e.order_id, e.order_id, e.state_version, "{}") for e in events)
     await tx.execute(sql.restore.ADD_FORGOTTEN, ANSWER, *columns(rows, 4))
@@ -109,7 +122,7 @@ async def relearn_decisions(tx: Transaction, events: list[OperatorDecided]) -> i
             credit = credit_row(each.credit, each.network, each.closed_at, None)
             await tx.execute(sql.restore.RELEARN_CREDITS, *columns([credit], 9))
             await set_aside(tx, [subject], reason, operator=operator)
-        if each.kind in ("abandon", "record") or each.refusals:
+        if each.kind in ("abandon", "record") or each.refusals or each.money_seen:
             row = subject, each.order_id, 0, each.model_dump_json()
             await tx.execute(sql.restore.ADD_FORGOTTEN, each.kind, *columns([row], 4))
     return len(unknown)

@@ -1,11 +1,14 @@
 """What was published after a backup comes back when its payments are read again."""
 
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
 from counterfoil_contracts.topics import Topic
 from counterfoil_sandbox.postgres import scratch
+from payment_verifier.domain.checks import Outcome
+from payment_verifier.rails.interface import Concern
 from payment_verifier.store import restore
 from tests.support.clock import set_clock
 from tests.support.lost_database import PUBLISHED, as_kafka
@@ -21,9 +24,11 @@ from tests.verifier.core.scripted import (
     hash_of,
     intent_of,
     open_cases,
+    paid,
     short,
     state_of,
     submit,
+    watched,
 )
 from tests.verifier.core.shop import credit
 from tests.verifier.core.test_requests import pay_by_hash
@@ -136,6 +141,43 @@ async def test_credits_that_were_given_or_set_aside_stay_so(rig, shop):
     ]
     await pay_by_hash(rig, dismissed)
     assert await state_of(rig, "pay-2") == ("needs_review", "claimed_twice")
+
+
+async def test_only_what_was_news_before_the_restore_opens_a_case_after_it(rig, postgres):
+    async def confirm(verifier, name, refunded_minor):
+        payment = await watched(verifier, name)
+        verdict = paid(payment.reference)
+        verdict = replace(
+            verdict, transfer=replace(verdict.transfer, refunded_minor=refunded_minor)
+        )
+        concerns = [Concern("already_refunded", "It had been refunded.")] * bool(refunded_minor)
+        await verifier.payments.settle([Outcome(payment, verdict, [], concerns=concerns)])
+
+    names = ("refunded-first", "refunded-later", "seen", "topped-up")
+    messages = [card(name, f"order-{name}") for name in names]
+    await rig.deliver(Topic.PAYMENTS_SUBMITTED, *messages)
+    await confirm(rig, "refunded-first", 500)
+    await confirm(rig, "refunded-later", 0)
+    for name in ("seen", "topped-up"):
+        await decide(rig, name, short)
+        await act(rig, "close", name)
+
+    async with another(postgres) as restored:
+        await relearn(restored, rig)
+        await restored.deliver(Topic.PAYMENTS_SUBMITTED, *messages)
+        await confirm(restored, "refunded-first", 500)
+        await confirm(restored, "refunded-later", 500)
+        await decide(restored, "seen", short)
+        await decide(restored, "topped-up")
+
+        assert await open_cases(restored) == [
+            ("already_refunded", "refunded-first"),
+            ("landed_after_close", "topped-up"),
+        ]
+        assert (await restored.payment("seen"))["received"] == (await rig.payment("seen"))[
+            "received"
+        ]
+        assert await restored.db.fetch("SELECT FROM forgotten") == []
 
 
 async def work(rig, name):
