@@ -17,6 +17,8 @@ from receipt_sender.domain.email import Attachment, Email, Mailbox
 
 # RFC 3834: out-of-office replies would otherwise arrive among the bounces.
 AUTOMATIC_HEADERS = {"Auto-Submitted": "auto-generated"}
+# RFC 5322 allows 998. This leaves room for a server that rewrites links or adds a dot.
+_MAX_LINE_LENGTH = 500
 
 
 class _Unfolded(Compat32):
@@ -32,7 +34,7 @@ _POLICY = _Unfolded(linesep="\r\n", max_line_length=None)
 
 def to_mime(email: Email) -> bytes:
     """Seven-bit throughout, unless the recipient's local part itself is not ASCII."""
-    # Neither quoted-printable nor base64 can hold "=_", so no content can end a part early.
+    # Text that holds "=_" is encoded, and no encoding can hold it, so none can end a part early.
     bodies = [_text_part(email.text, "plain"), _text_part(email.html, "html")]
     message = MIMEMultipart("alternative", f"=_a{email.attempt_id}", bodies)
     if email.attachments:
@@ -53,15 +55,26 @@ def to_mime(email: Email) -> bytes:
 
 
 def _text_part(content: str, subtype: str) -> Message:
-    """`MIMEText` would do the same with an encoder written in Python, which is far slower."""
     part = Message()
     part["Content-Type"] = f'text/{subtype}; charset="utf-8"'
-    part["Content-Transfer-Encoding"] = "quoted-printable"
-    lines = content.replace("\r\n", "\n").replace("\r", "\n")
-    encoded = binascii.b2a_qp(lines.encode()).decode()
-    # It escapes a line's last space or tab too late to keep the line within 76 characters.
-    part.set_payload(encoded.replace("=20\n", "=\n=20\n").replace("=09\n", "=\n=09\n"))
+    text = content.replace("\r\n", "\n").replace("\r", "\n")
+    as_it_is = _needs_no_encoding(text)
+    part["Content-Transfer-Encoding"] = "7bit" if as_it_is else "quoted-printable"
+    part.set_payload(text if as_it_is else _quoted_printable(text))
     return part
+
+
+def _needs_no_encoding(text: str) -> bool:
+    if not text.isascii() or "\0" in text or "=_" in text:
+        return False
+    return max(map(len, text.split("\n"))) <= _MAX_LINE_LENGTH
+
+
+def _quoted_printable(text: str) -> str:
+    """`MIMEText` would do the same with an encoder written in Python, which is far slower."""
+    encoded = binascii.b2a_qp(text.encode()).decode()
+    # It escapes a line's last space or tab too late to keep the line within 76 characters.
+    return encoded.replace("=20\n", "=\n=20\n").replace("=09\n", "=\n=09\n")
 
 
 def _attachment_part(attachment: Attachment) -> MIMEApplication:

@@ -133,11 +133,27 @@ def test_the_standard_library_reads_back_what_we_write(body, subject):
 
 
 @pytest.mark.parametrize("ending", [" \n", "\t\n", "  \n", " ", "é\n", "=20\n", "\n.\n"])
-def test_no_line_of_a_body_passes_76_characters(ending):
-    for body in ("a" * length + ending for length in range(70, 80)):
+def test_no_line_of_an_encoded_body_passes_76_characters(ending):
+    for body in ("é\n" + "a" * length + ending for length in range(70, 80)):
         message = parsed(to_mime(an_email(text=body))).get_body(["plain"])
         assert max(map(len, message.get_payload().splitlines())) <= 76
         assert message.get_content() == body
+
+
+@pytest.mark.parametrize(
+    ("body", "encoding"),
+    [
+        ('<p class="a">Thank you. </p>\n.\n', "7bit"),
+        ("a" * 500, "7bit"),
+        ("a" * 501, "quoted-printable"),
+        ("Merci, Zoé", "quoted-printable"),
+        ("a\0b", "quoted-printable"),
+        (f"\n--=_a{an_email().attempt_id}--\nmore", "quoted-printable"),
+    ],
+)
+def test_a_body_is_encoded_only_if_it_could_not_travel_as_it_is(body, encoding):
+    part = parsed(to_mime(an_email(text=body))).get_body(["plain"])
+    assert (part["Content-Transfer-Encoding"], part.get_content()) == (encoding, body)
 
 
 def test_an_attachment_survives_storing_and_is_written_the_same_each_time():
