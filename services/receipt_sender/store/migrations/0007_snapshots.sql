@@ -18,3 +18,6 @@ FROM snapshots_by_receipt JOIN receipts USING (receipt_key) WHERE kind = 'receip
 DROP TABLE snapshots_by_receipt;
 
 CREATE INDEX snapshots_by_number ON snapshots (digits);
+
+-- Room left on a page helps only updates that change no indexed column, and nearly all change one.
+ALTER TABLE receipts RESET (fillfactor);
