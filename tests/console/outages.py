@@ -137,15 +137,19 @@ async def adjustment_unreadable(shop):
 @asynccontextmanager
 async def history_gap(shop):
     """Horizon prunes a ledger that paid the shop while the verifier is stopped."""
+
+    async def given_up():
+        return (await shop.client.get("verifier", "/v1/cases", kind="history_gap"))["items"]
+
     async with stopped(shop, "verifier"):
         for name in ("pruned", "kept"):
             await shop.checkout.land((await shop.sign(name)).envelope)
         latest = (await shop.client.call("GET", "horizon", "/"))["history_latest_ledger"]
         pruned = {"nodes": [{"oldest_ledger": latest}]}
         await shop.client.call("POST", "horizon", "/_sim/settings", json=pruned)
-        # Otherwise the account may not be due to be read for another half minute.
-        await skip_time(shop, "verifier", 60)
     try:
+        # The verifier goes on asking for half a minute, by a clock that a test cannot move.
+        await eventually(given_up)
         yield await shop.case("history_gap")
     finally:
         await shop.client.call("POST", "horizon", "/_sim/settings", json={"nodes": [{}]})
