@@ -50,12 +50,22 @@ def allot(
     """
     ours = {refund.payment_id for refund in refunds}
     parts = [part for part in stored if part.final or part.subject not in ours]
+    used, own = returned(parts), by_subject(parts)
     for refund in sorted(refunds, key=_precedence):
-        wanted = shortfall(refund, parts)
-        taken = _take(refund, wanted, arrived[refund.payment_id], returned(parts))
+        wanted = shortfall(refund, own[refund.payment_id])
+        taken = _take(refund, wanted, arrived[refund.payment_id], used)
         if refund.status != "held" or sum(part.amount for part in taken) == wanted:
             parts += taken
+            for part in taken:
+                used[part.credit_id] += part.amount
     return parts
+
+
+def by_subject(parts: Iterable[Part]) -> dict[str, list[Part]]:
+    grouped: dict[str, list[Part]] = defaultdict(list)
+    for part in parts:
+        grouped[part.subject].append(part)
+    return grouped
 
 
 def shortfall(refund: Refund, parts: Iterable[Part]) -> Decimal:
