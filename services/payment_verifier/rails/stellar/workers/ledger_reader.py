@@ -16,7 +16,8 @@ from payment_verifier.rails.stellar.sources.interface import PAGE_SIZE, Source
 
 Listed = tuple[Source, Record]
 
-_RECENT_BYTES = 32 * 1024 * 1024
+# About 17,000 simple transactions. An older one is found by reading its ledger again.
+_RECENT_BYTES = 16 * 1024 * 1024
 _RECORD_OVERHEAD_BYTES = 500
 _PAGES_AT_ONCE = 5
 # Such a payment is waiting for another source's record, or for a claim of its claimable balance.
