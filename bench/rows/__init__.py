@@ -38,6 +38,7 @@ ROWS = {
     "routes": Row("The verifier's other ways in: HTTP, RPC, Stripe, large transactions", 1.1),
     "requests": Row("Taking in payment requests, by Kafka and by HTTP", 0.4),
     "refunds": Row("Verifying refunds, by Kafka and by HTTP", 0.7),
+    "bulk": Row("Closing many cases, in the console and with the command", 1),
     "events": Row("Webhook batches and bounces", 0.3),
     "erasure": Row("Erasing a customer with 50,000 payments", 1),
 }

@@ -39,9 +39,10 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         # In a thread, so that the client sees its idle connections close.
         await asyncio.to_thread(replica.restart)
 
-        for _ in range(lab.runs):
+        with sheet.noting_failure():
             for page, run in (await time_pages(client, settled, overdue, unreported, rng)).items():
                 sheet.add(page, run)
+        with sheet.noting_failure():
             for count in map(lab.sized, EXPORTS):
                 sheet.add(f"Export of {count:,} as CSV", await _export(lab, stack, client, count))
 
