@@ -70,8 +70,16 @@ def shared_tables(keep: timedelta) -> list[Retention]:
 
 
 async def prune(db: Database, rules: Sequence[Retention]) -> float | None:
-    counts = [await db.fetchval(rule.statement, rule.keep, BATCH_SIZE) for rule in rules]
+    counts = [await _prune_batch(db, rule) for rule in rules]
     return PAUSE_S if BATCH_SIZE in counts else None
+
+
+async def _prune_batch(db: Database, rule: Retention) -> int:
+    async with db.transaction() as tx:
+        # The planner can expect a few rows where there are millions, and would then read and sort
+        # them all for each batch. This makes it follow the index and stop at the limit.
+        await tx.execute("SET LOCAL enable_sort = off")
+        return int(await tx.fetchval(rule.statement, rule.keep, BATCH_SIZE))
 
 
 def pruning_worker(db: Database, keep: timedelta, own_tables: Sequence[Retention]) -> Worker:
