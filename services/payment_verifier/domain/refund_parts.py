@@ -41,6 +41,22 @@ class Part(NamedTuple):
     """The refund has succeeded."""
 
 
+class PartIndex:
+    """Finds the few parts that bear on one order among those of a whole batch."""
+
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self._parts = list(parts)
+        self._positions: dict[str, list[int]] = defaultdict(list)
+        for position, part in enumerate(self._parts):
+            self._positions[part.subject].append(position)
+            self._positions[part.credit_id].append(position)
+
+    def touching(self, names: Iterable[str]) -> list[Part]:
+        """The parts of these refunds and credits, each once."""
+        found = {position for name in names for position in self._positions.get(name, ())}
+        return [self._parts[position] for position in sorted(found)]
+
+
 def allot(
     refunds: Sequence[Refund], arrived: Mapping[str, Sequence[Arrived]], stored: Iterable[Part]
 ) -> list[Part]:
@@ -50,22 +66,15 @@ def allot(
     """
     ours = {refund.payment_id for refund in refunds}
     parts = [part for part in stored if part.final or part.subject not in ours]
-    used, own = returned(parts), by_subject(parts)
+    used, index = returned(parts), PartIndex(parts)
     for refund in sorted(refunds, key=_precedence):
-        wanted = shortfall(refund, own[refund.payment_id])
+        wanted = shortfall(refund, index.touching([refund.payment_id]))
         taken = _take(refund, wanted, arrived[refund.payment_id], used)
         if refund.status != "held" or sum(part.amount for part in taken) == wanted:
             parts += taken
             for part in taken:
                 used[part.credit_id] += part.amount
     return parts
-
-
-def by_subject(parts: Iterable[Part]) -> dict[str, list[Part]]:
-    grouped: dict[str, list[Part]] = defaultdict(list)
-    for part in parts:
-        grouped[part.subject].append(part)
-    return grouped
 
 
 def shortfall(refund: Refund, parts: Iterable[Part]) -> Decimal:

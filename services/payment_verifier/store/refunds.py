@@ -10,7 +10,7 @@ from payment_verifier.domain.changes import Changes
 from payment_verifier.domain.order import Order
 from payment_verifier.domain.payment import FINAL
 from payment_verifier.domain.refund import Refund
-from payment_verifier.domain.refund_parts import Part, returned, shortfall
+from payment_verifier.domain.refund_parts import Part, PartIndex, returned, shortfall
 from payment_verifier.store import credits, refund_parts, rows, sql
 from payment_verifier.store.refund_parts import Money
 
@@ -20,15 +20,19 @@ _REFUNDED = "It was refunded."
 async def follow_up(tx: Transaction, changes: Changes, locked: Iterable[Order]) -> None:
     if not (orders := [order for order in locked if order.refunds]):
         return
-    money, parts = await refund_parts.share_out(tx, orders)
+    money, every_part = await refund_parts.share_out(tx, orders)
+    index = PartIndex(every_part)
+    grown = {part.subject for part in Counter(every_part) - Counter(money.parts)}
     held = [r.payment_id for order in orders for r in order.refunds if r.status == "held"]
     checked = {row[0] for row in await tx.fetch(sql.refunds.WARNINGS, held)} if held else set()
     for order in orders:
+        credit_ids = [each.credit_id for refund in order.refunds for each in money.open_to(refund)]
+        parts = index.touching([*credit_ids, *(refund.payment_id for refund in order.refunds)])
         for refund in order.refunds:
             arrived, looked_up = money.open_to(refund), refund.payment_id in checked
             refund_rules.review(changes, refund, arrived, parts, destination_checked=looked_up)
             if refund.state in FINAL:
-                await _announce(tx, changes, order, refund, money, parts)
+                await _announce(tx, changes, order, refund, parts, grew=refund.payment_id in grown)
         await _close_cases(tx, changes, order, money, parts)
 
 
@@ -37,12 +41,12 @@ async def _announce(
     changes: Changes,
     order: Order,
     refund: Refund,
-    money: Money,
     parts: Sequence[Part],
+    *,
+    grew: bool,
 ) -> None:
     """Publishes a refund's outcome, and again if more of the money that it returned is found."""
     version = await tx.fetchval(sql.refunds.ANNOUNCED_VERSION, refund.refund_id) or 0
-    grew = any(part.subject == refund.payment_id for part in Counter(parts) - Counter(money.parts))
     first = not version and not refund_outcomes.awaits_its_payment(order, refund, parts)
     if first or (version and grew):
         stored = refund_outcomes.adjustment(order, refund, parts, version + 1, changes.now)
