@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from counterfoil_contracts.erasure import without_text
 from counterfoil_contracts.submission import PaymentSubmitted
-from payment_verifier.domain.payment import Payment
+from payment_verifier.domain.payment import Payment, request_json_of
 from payment_verifier.domain.submissions import digest_of
 
 M = TypeVar("M", bound=BaseModel)
@@ -30,5 +30,5 @@ def erase_new(payment: Payment) -> None:
     """For a payment of an erased order, before it is first stored."""
     payment.repeats = repeats_after_erasure(payment.request_json, payment.repeats)
     payment.parsed_message = erased(payment.message)
-    payment.request_json = payment.message.model_dump_json(exclude_none=True)
+    payment.request_json = request_json_of(payment.message)
     payment.new_search_terms = ()

@@ -17,6 +17,11 @@ AWAITING = frozenset({PaymentState.AWAITING_CUSTOMER, PaymentState.AWAITING_PROV
 UNDECIDED = AWAITING | {PaymentState.CONFIRMATION_PENDING}
 
 
+def request_json_of(message: PaymentSubmitted) -> str:
+    """A message as it is stored. The contract fixes its defaults, so they are left out."""
+    return message.model_dump_json(exclude_defaults=True)
+
+
 class Submitting(StrEnum):
     """Whether we submit a payment ourselves. The value only ever moves down this list."""
 

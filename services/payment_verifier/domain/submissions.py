@@ -14,7 +14,14 @@ from payment_verifier.domain.changes import Case, Changes
 from payment_verifier.domain.errors import Conflict, Refused
 from payment_verifier.domain.holds import must_wait
 from payment_verifier.domain.order import Order
-from payment_verifier.domain.payment import FINAL, UNDECIDED, Payment, Schedule, Submitting
+from payment_verifier.domain.payment import (
+    FINAL,
+    UNDECIDED,
+    Payment,
+    Schedule,
+    Submitting,
+    request_json_of,
+)
 from payment_verifier.domain.rail_rules import Admission, Rails
 from payment_verifier.domain.refusals import another_transaction
 from payment_verifier.domain.transitions import (
@@ -85,7 +92,7 @@ def record(changes: Changes, admitted: Admitted, kind: type[P], subject: str, po
         stored_at=now,
         updated_at=now,
         expires_at=admission.expires_at,
-        request_json=message.model_dump_json(exclude_none=True),
+        request_json=request_json_of(message),
         facts_json=orjson.dumps(admission.facts).decode(),
         schedule=Schedule(now + timedelta(0, admission.first_check_in_s)),
         parsed_message=message,
@@ -117,7 +124,7 @@ def _add_customer(changes: Changes, order: Order, payment: Payment, customer_id:
     stored = payment.message
     unusable = tuple(each for each in stored.unusable_fields if each.field != "customer_id")
     message = stored.model_copy(update={"customer_id": customer_id, "unusable_fields": unusable})
-    payment.request_json = message.model_dump_json(exclude_none=True)
+    payment.request_json = request_json_of(message)
     payment.parsed_message = message
     # The version and the time stay, because a confirmed payment's time is when it was confirmed.
     changes.updated[payment.payment_id] = payment
@@ -151,7 +158,7 @@ def merge(changes: Changes, order: Order, payment: Payment, admitted: Admitted) 
     payment.aliases = sorted(names - {admission.reference})
     payment.new_search_terms += admission.search_terms
     payment.expires_at = admission.expires_at
-    payment.request_json = merged.model_dump_json(exclude_none=True)
+    payment.request_json = request_json_of(merged)
     payment.parsed_message = merged
     payment.facts_json = orjson.dumps(admission.facts).decode()
 

@@ -18,7 +18,7 @@ from payment_verifier.domain import erasure, fulfilment, revisions, submissions
 from payment_verifier.domain.changes import Changes
 from payment_verifier.domain.errors import Conflict
 from payment_verifier.domain.order import Order, Revision
-from payment_verifier.domain.payment import Payment
+from payment_verifier.domain.payment import Payment, request_json_of
 from payment_verifier.domain.references import References
 from payment_verifier.domain.refusals import ACKNOWLEDGEMENT_REFUSED, REVISION_REFUSED
 from payment_verifier.domain.submissions import Admitted
@@ -192,7 +192,7 @@ async def _not_yet_stored(
         (position, message)
         for position, message in enumerate(messages)
         if message.payment_id not in stored
-        or stored[message.payment_id] != message.model_dump_json(exclude_none=True)
+        or stored[message.payment_id] != request_json_of(message)
     ]
 
 
