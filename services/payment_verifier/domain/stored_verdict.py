@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 from payment_verifier.domain.verdict import Verdict
 
 _VERDICT = TypeAdapter(Verdict)
-# Stands for the transfer's payer. It is not a string, so no account can be mistaken for it.
+# The fee account, if it is the payer. It is not a string, so no account can be mistaken for it.
 _THE_PAYER = True
-# Replaces a credit's `tx_hash` and `credit_id` with what the id adds to the transfer's hash.
+# A credit with the transfer's own hash and payer keeps only what its id adds to that hash.
 _ID_ENDING = "id_ending"
 
 
@@ -24,9 +24,9 @@ def to_json(verdict: Verdict) -> str:
         if payer and transfer.get("fee_account") == payer:
             transfer["fee_account"] = _THE_PAYER
         for credit in _credits(transfer):
-            if payer and credit.get("payer") == payer:
-                credit["payer"] = _THE_PAYER
-            if credit.get("tx_hash") == tx_hash and credit.get("credit_id", "").startswith(tx_hash):
+            repeats = (credit.get("tx_hash"), credit.get("payer")) == (tx_hash, payer)
+            if repeats and credit.get("credit_id", "").startswith(tx_hash):
+                credit.pop("payer", None)
                 credit[_ID_ENDING] = credit.pop("credit_id").removeprefix(credit.pop("tx_hash"))
     return orjson.dumps(stored).decode()
 
@@ -38,10 +38,8 @@ def from_json(text: str) -> Verdict:
         if transfer.get("fee_account") is _THE_PAYER:
             transfer["fee_account"] = transfer["payer"]
         for credit in _credits(transfer):
-            if credit.get("payer") is _THE_PAYER:
-                credit["payer"] = transfer["payer"]
             if _ID_ENDING in credit:
-                credit["tx_hash"] = transfer["tx_hash"]
+                credit["tx_hash"], credit["payer"] = transfer["tx_hash"], transfer.get("payer")
                 credit["credit_id"] = transfer["tx_hash"] + credit.pop(_ID_ENDING)
     return _VERDICT.validate_python(stored)
 
