@@ -82,7 +82,6 @@ async def fill(client: Client, horizon: Horizon, settled: int, overdue: int) -> 
     unchecked = {"session_replication_role": "replica"}
     async with asyncpg.create_pool(url, min_size=2, max_size=2, server_settings=unchecked) as db:
         patterns = await _make_patterns(client, horizon, db)
-        await _set_wal_size(db, "'4GB'")  # Fewer checkpoints, for the filling only.
         await asyncio.gather(
             *(
                 _copy(db, f"{schema}.{table}", patterns[pattern], count)
@@ -95,7 +94,6 @@ async def fill(client: Client, horizon: Horizon, settled: int, overdue: int) -> 
         await _add_flawed_one(client, horizon)
         await db.execute("VACUUM ANALYZE")
         await wait_for_totals(db)
-        await _set_wal_size(db, "DEFAULT")
         await db.execute("CHECKPOINT")
     return unreported
 
@@ -153,11 +151,6 @@ async def _add_flawed_one(client: Client, horizon: Horizon) -> None:
 
 def _has_items(page: Json) -> bool:
     return bool(page["items"])
-
-
-async def _set_wal_size(db: asyncpg.Pool, size: str) -> None:
-    await db.execute(f"ALTER SYSTEM SET max_wal_size TO {size}")
-    await db.execute("SELECT pg_reload_conf()")
 
 
 async def _make_patterns(

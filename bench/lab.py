@@ -27,6 +27,8 @@ _DEFAULTS = {
     "TOPIC_PARTITIONS": "",
     "STRIPE_TIMEOUT_S": "",
 }
+# What docs/reference/infrastructure.md advises for a long history. The baselines have it too.
+_POSTGRES = {"shared_buffers": "2GB", "min_wal_size": "2GB", "max_wal_size": "4GB"}
 
 
 class WrongResult(Exception):
@@ -117,7 +119,7 @@ def open_lab(directory: Path, runs: int, scale: float) -> Iterator[Lab]:
     kafka = Kafka(directory / "kafka")
     try:
         kafka.launch()
-        with Postgres(directory / "postgres") as postgres:
+        with Postgres(directory / "postgres", settings=_POSTGRES) as postgres:
             kafka.wait_until_ready()
             yield Lab(directory, kafka, postgres, runs, scale)
     finally:
