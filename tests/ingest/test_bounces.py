@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from counterfoil_sandbox.simulators.mail.samples import ADDRESS, ATTEMPT, letter, nested, report
+from event_ingest.bounces.status_fields import statuses
 from event_ingest.domain.provider_event import TooLarge, Unreadable
 from event_ingest.providers import dsn
 
@@ -36,6 +37,14 @@ def read_one(raw):
 def test_the_action_sets_the_state_and_the_status_only_the_cause(action, status, state, cause):
     event = read_one(report(action, status))
     assert (event.state, event.cause, event.recipient) == (state, cause, ADDRESS)
+
+
+def test_a_report_on_delivery_to_a_pipe_is_about_the_original_recipient():
+    fields = (
+        f"Original-Recipient: rfc822; {ADDRESS}\n"
+        "Final-Recipient: rfc822; |/usr/bin/forward to@example.net\nAction: failed\nStatus: 5.0.0\n"
+    )
+    assert [status.recipient for status in statuses(fields)] == [ADDRESS]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,10 @@ def from_ses(kind, subtype, **recipient):
     return "ses", {"eventType": "Bounce", "bounce": bounce | {"bouncedRecipients": recipients}}
 
 
+def through_sns(provider, record):
+    return provider, {"TopicArn": "arn:aws:sns:eu-west-1:1:mail", "Message": json.dumps(record)}
+
+
 @pytest.mark.parametrize(
     ("sample", "state", "cause"),
     [
@@ -92,6 +96,11 @@ def from_ses(kind, subtype, **recipient):
         (from_ses("Permanent", "NoEmail"), "bounced", "no_such_mailbox"),
         (from_ses("Transient", "CustomTimeoutExceeded"), "bounced", "expired"),
         (from_postmark("Transient"), "delayed", "other"),
+        (("postmark", {"RecordType": "Delivery"}), "recipient_accepted", None),
+        (("mailgun", {"event": "rejected"}), "failed", "other"),
+        (from_resend("suppressed"), "suppressed", "suppression_list"),
+        (("ses", {"eventType": "DeliveryDelay"}), "delayed", "other"),
+        (through_sns(*from_ses("Permanent", "General")), "bounced", "hard_bounce"),
         (from_postmark("AutoResponder"), None, None),
         (from_mailgun("temporary", "generic"), "delayed", "other"),
         (from_mailgun("permanent", "old"), "bounced", "expired"),

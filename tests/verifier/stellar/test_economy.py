@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from counterfoil_sandbox.simulators.faults import Fault
-from counterfoil_sandbox.simulators.stellar import NATIVE, Node, Wallet, keypair
+from counterfoil_sandbox.simulators.stellar import NATIVE, USDC, Leg, Node, Wallet, keypair
 from payment_verifier.rails.stellar.lookup import Lookup
 from payment_verifier.rails.stellar.wiring import open_rail
 from payment_verifier.rails.stellar.workers import checker, ledger_reader
@@ -167,6 +167,19 @@ async def test_no_page_is_skipped_when_a_source_falters(world, trouble):
     await world.run(14)
     assert await world.states() == {CONFIRMED: 450}
     assert world.sim.faults.total_requests < 60
+
+
+async def test_a_contract_call_reported_after_its_ledger_was_read_costs_one_request(world):
+    call = world.buyer.contract_transfer(Leg(world.shop, "5", USDC))
+    crowd = payable(world, 100)
+    await world.send(*messages(crowd))
+    world.network.stage(envelope.xdr for envelope in (*crowd, call))
+    await world.run(LEDGER_S + 1)
+    before = world.sim.faults.total_requests
+
+    await world.send(call.message("pay"))
+
+    assert (await world.state(), world.sim.faults.total_requests - before) == (CONFIRMED, 1)
 
 
 async def test_overdue_payments_get_a_trickle_and_fresh_ones_go_first(world):
