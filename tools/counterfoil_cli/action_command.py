@@ -20,15 +20,15 @@ Locate = Callable[[Api, Action, str], Awaitable[Target]]
 FollowUp = Callable[[Session, Target], None]
 
 Reason = Annotated[
-    str | None, typer.Option(help="Kept in the evidence under your name. A terminal asks for it.")
+    str | None, typer.Option(help="Why you are doing this. It is kept under your name.")
 ]
 IfVersion = Annotated[
     int | None,
-    typer.Option(min=0, help="The version that you were shown. Without it, a terminal asks first."),
+    typer.Option(min=0, help="Act only if the record is still at this version."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 _AcceptRisk = Annotated[
-    bool, typer.Option("--accept-risk", help="Although a payment could still land.")
+    bool, typer.Option("--accept-risk", help="Go ahead, although money could be paid twice.")
 ]
 
 

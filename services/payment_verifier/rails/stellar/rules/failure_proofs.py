@@ -86,7 +86,9 @@ class FailureProofs(NamedTuple):
             return None
         if not transaction.bounds.ended_by(ledger, close.closed_at if close else 0):
             return None
-        explanation = f"Its bounds had passed by ledger {ledger}, with its sequence unused."
+        explanation = (
+            f"It had expired by ledger {ledger}, and its sequence number was still unused."
+        )
         facts = {
             **self._facts(),
             "account_sequence": str(account.sequence),
