@@ -117,6 +117,9 @@ def stray_money_is_shown(record: Record) -> Iterator[Violation]:
     """Money that paid an order again, or came for a payment that is closed, needs a person."""
     evidence = record.tables.payment_evidence
     reviewed = {row["subject"] for row in evidence if row["state"] == "needs_review"}
+    # After a restore, only what was published shows that an operator had reviewed a payment.
+    statuses = record.events(STATUS)
+    reviewed |= {each["payment_id"] for each in statuses if each.get("state") == "needs_review"}
     for payment_id, row in record.tables.payments.items():
         first = record.fulfilled_by.get(row["order_id"], row)["payment_id"]
         cases = record.cases.get(payment_id, ())

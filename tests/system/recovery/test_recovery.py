@@ -1,8 +1,10 @@
 """The procedures of docs/how-to/backup.md, carried out on real processes."""
 
 import asyncio
+import signal
 import subprocess
 from collections import defaultdict
+from functools import partial
 
 import pytest
 from aiokafka import TopicPartition
@@ -12,6 +14,7 @@ from counterfoil_contracts.topics import Topic
 from counterfoil_sandbox import postgres as databases
 from counterfoil_sandbox import programs
 from counterfoil_sandbox.client import eventually
+from counterfoil_sandbox.replica import COMMAND, environment
 from counterfoil_sandbox.stack import SERVICES
 from tests.system.audit.auditor import audit
 from tests.system.audit.receipts import emails_by_payment
@@ -27,8 +30,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 # A restored database makes its events again, at another time and perhaps under another version.
 # A send that the lost one may have made is unknown, although no fault interrupted it.
 RESTATED = {"changed_repeats", "uncommitted_messages", "needless_unknowns"}
-# Left out: a resend, which a restore does not bring back.
-EVERYDAY = [story for story in fates.WEIGHTS if story is not fates.asks_for_the_receipt_again]
+EVERYDAY = [*fates.WEIGHTS]
 
 
 class Site:
@@ -68,6 +70,20 @@ class Site:
         )
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def kill_restore_at(self, words):
+        """Kills the command as soon as it prints these words. Says whether it was still running."""
+        settings = environment(self.stack.settings) | {"PYTHONUNBUFFERED": "1"}
+        command = [*COMMAND, "restore", "--yes"]
+        with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as process:
+            any(words in line for line in process.stdout)
+            process.kill()
+        return process.returncode == -signal.SIGKILL
+
+    async def open_cases(self):
+        async with inspection.database(self.rig) as db:
+            query = "SELECT kind, subject FROM {}.cases WHERE closed_at IS NULL"
+            return {tuple(row) for name in SERVICES for row in await db.fetch(query.format(name))}
 
     async def lag(self):
         admin = AIOKafkaAdminClient(bootstrap_servers=self.stack.endpoints["kafka"])
@@ -216,9 +232,13 @@ async def test_an_older_backup_loses_no_payment_and_mails_nobody_twice(site):
     await asyncio.to_thread(site.stack.replicas["receipts"][0].kill)
     await eventually(lambda: all_acknowledged_are_in_kafka(site), what="the relay")
     await site.each_replica("kill")
+    cases_before = await site.open_cases()
 
     await asyncio.to_thread(site.restore, dump)
     assert posted.payment_id() not in (await inspection.tables_now(site.rig)).payments
+    # The command dies before it has read anything back, then with one topic rewound.
+    for words in ("4/4", "messages to read again"):
+        await eventually(partial(asyncio.to_thread, site.kill_restore_at, words), what=words)
     assert "start the services" in (await site.when_idle("restore", "--yes")).lower()
     async with inspection.database(site.rig) as db:
         query = "SELECT payment_id FROM verifier.claims WHERE tx_hash = $1"
@@ -256,6 +276,9 @@ async def test_an_older_backup_loses_no_payment_and_mails_nobody_twice(site):
     for payment_id, told in versions.items():
         assert sorted(told) == sorted(told, key=lambda each: each[::-1]), payment_id
     assert shop.failures == []
+    # A send that may have gone out unannounced is the only new case that a restore may leave.
+    new_cases = await site.open_cases() - cases_before
+    assert {case for case in new_cases if case[0] != "unknown_send"} == set()
 
 
 async def all_acknowledged_are_in_kafka(site):
