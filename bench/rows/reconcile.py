@@ -1,4 +1,4 @@
-"""Reconciling a month in which a million credits reached one account."""
+"""Reconciling a month in which a million credits reached one account, and a million cards paid."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -50,6 +50,28 @@ _FILL = (
     """,
 )
 
+# A connected Stripe account took as many card payments, each with a fee, and they have been copied.
+_CARDS = "acct_history"
+_FILL_CARDS = (
+    """
+    INSERT INTO stripe_ledgers (account, wanted_from, read_from, read_to, stale, due_at, balances)
+    SELECT $1, $2, $2, $2::timestamptz + $3::interval * $4::int, false, NULL,
+           json_build_object('GBP', 1200::bigint * $4::int)
+    """,
+    """
+    INSERT INTO stripe_ledger_lines
+    SELECT 'txn_' || n || '/' || part, $1, $2::timestamptz + $3::interval * n, 'GBP', figure,
+           'charge', amount, 'ch_' || n, 'pi_' || n, true
+    FROM generate_series(1, $4::int) AS n,
+         (VALUES (0, 'fees', -50), (1, 'paid_for_orders', 1250)) AS each (part, figure, amount)
+    """,
+)
+_ADD_UP_CARDS = """
+INSERT INTO stripe_ledger_totals
+SELECT account, hour_of(at), asset, figure, sum(amount_minor) FROM stripe_ledger_lines
+GROUP BY 1, 2, 3, 4
+"""
+
 _RARE_ACCOUNT, _RARE_ASSET = "a-rare-account", "a-rare-asset"
 _RARE_CREDIT = """
 INSERT INTO credits (credit_id, network, tx_hash, destination, asset, amount, closed_at, payment_id)
@@ -66,6 +88,9 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         try:
             for statement in _FILL:
                 await db.execute(statement, SHOP, since, MONTH / count, count)
+            for statement in _FILL_CARDS:
+                await db.execute(statement, _CARDS, since, MONTH / count, count)
+            await db.execute(_ADD_UP_CARDS)
             await db.execute(_RARE_CREDIT, _RARE_ACCOUNT, _RARE_ASSET, since)
             await db.execute("VACUUM ANALYZE")
             await wait_for_totals(db)
@@ -77,11 +102,12 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
             asked = "reconcile", f"--since={since.isoformat()}", "--json"
             result = stack.command(*asked, TOKEN=stack.endpoints["token"])
             sheet.add(ROW, meter.read(count))
-            statements = map(json.loads, result.stdout.splitlines())
-            (found,) = (each for each in statements if each["network"] == "history")
-            paid = Decimal("12.5") * (count - count // 10)
-            require_equal("paid for orders", Decimal(found["paid_for_orders"]), paid)
-            require_equal("difference", Decimal(found["difference"]), 0)
+            statements = list(map(json.loads, result.stdout.splitlines()))
+            for account, orders in ((SHOP, count - count // 10), (_CARDS, count)):
+                (found,) = (each for each in statements if each["account"] == account)
+                paid = Decimal("12.5") * orders
+                require_equal("paid for orders", Decimal(found["paid_for_orders"]), paid)
+                require_equal("difference", Decimal(found["difference"]), 0)
             for page, run in (await time_visits(client, _pages(since) * _VISITS)).items():
                 sheet.add(page, run)
     sheet.figures["reconcile_1m_credits_s"] = count / sheet.median(ROW)
@@ -91,12 +117,16 @@ def _pages(since: datetime) -> list[Visit]:
     holding = {"network": "history", "account": SHOP, "asset": "native"}
     period = {"since": since.isoformat(), "until": (since + MONTH).isoformat()}
     rows = f"/money/rows?{urlencode(holding | period)}&figure="
+    cards = {"network": "stripe-test", "account": _CARDS, "asset": "GBP"}
+    card_rows = f"/money/rows?{urlencode(cards | period)}&figure="
     day = (since + MONTH / 2).date()
     return [
         ("Money page for the month", f"/money?since={since.date()}", "Paid for orders"),
         ("Money page for one day", f"/money?since={day}&until={day}", "Paid for orders"),
         ("Rows of the largest figure", f"{rows}paid_for_orders", "12.50"),
         ("Rows of a figure that has none", f"{rows}unclaimed", "Unclaimed"),
+        ("Card payments' rows", f"{card_rows}paid_for_orders", "12.50"),
+        ("Card rows of a figure that has none", f"{card_rows}payouts", "Payouts"),
         ("Credits in a rare asset", f"/credits?asset={_RARE_ASSET}", "77.25"),
         ("Credits to a rare account", f"/credits?account={_RARE_ACCOUNT}", "77.25"),
     ]

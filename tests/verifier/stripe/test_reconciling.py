@@ -1,5 +1,6 @@
 from collections import Counter
 from datetime import UTC, datetime
+from itertools import combinations
 
 import pytest
 from hypothesis import given
@@ -74,6 +75,22 @@ async def test_every_kind_of_movement_has_its_figure_and_nothing_is_left_over(ve
     )
     held = stripe.balance.of("")["available"][0]["amount"]
     assert (line["opening"], float(line["closing"]) * 100) == ("0.00", held)
+
+
+async def test_a_period_may_begin_and_end_anywhere_in_an_hour(verifier):
+    moments = []
+    for n in range(6):
+        moments.append(verifier.stripe.now())
+        await paid(verifier, 10_000 * 2**n)
+        await verifier.wait(1_700)
+    moments.append(verifier.stripe.now())
+
+    for first, end in combinations(range(7), 2):
+        found = await figures(verifier, since=moments[first], until=moments[end])
+        assert float(found["paid_for_orders"]) == 100 * (2**end - 2**first)
+        assert "difference" not in found
+    query = "SELECT count(*) FROM stripe_ledger_lines WHERE NOT totalled AND at >= to_timestamp($1)"
+    assert await verifier.rig.db.fetchval(query, moments[0]) == 0
 
 
 async def test_a_converted_payment_shows_in_both_currencies(verifier):

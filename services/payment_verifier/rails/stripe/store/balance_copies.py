@@ -50,6 +50,32 @@ SELECT *, $9 FROM unnest($1::text[], $2::timestamptz[], $3::text[], $4::text[], 
                          $6::bigint[], $7::text[], $8::text[])
 ON CONFLICT DO NOTHING
 """
+# Adds up account $1's open lines whose figure is final, from $2 to $3 if those are given. A claim
+# is never undone, and a recorded refund or dispute stays recorded. A credit that another
+# transaction holds is left unmarked, which only costs the books a lookup.
+_ADD_UP = """
+WITH final AS (
+    UPDATE stripe_ledger_lines SET totalled = true, figure = CASE
+        WHEN figure IN ('unclaimed', 'set_aside') THEN 'paid_for_orders' ELSE figure END
+    WHERE account = $1 AND NOT totalled
+    AND at BETWEEN coalesce($2, timestamptz '-infinity') AND coalesce($3, timestamptz 'infinity')
+    AND CASE
+        WHEN figure IN ('unclaimed', 'set_aside') THEN claimant_of(intent_id) IS NOT NULL
+        WHEN figure IN ('refunded', 'disputes') THEN
+            amount_minor < 0 AND EXISTS (SELECT FROM adjustments WHERE adjustment_id = source_id)
+        ELSE true END
+    RETURNING *
+), listed AS (
+    UPDATE credits SET charge_listed = true WHERE credit_id = ANY(array(
+        SELECT credit_id FROM credits
+        WHERE credit_id = ANY(array(SELECT intent_id FROM final WHERE category = 'charge'))
+        FOR NO KEY UPDATE SKIP LOCKED))
+)
+INSERT INTO stripe_ledger_totals AS t
+SELECT account, hour_of(at), asset, figure, sum(amount_minor) FROM final GROUP BY 1, 2, 3, 4
+ON CONFLICT (account, hour, asset, figure)
+DO UPDATE SET amount_minor = t.amount_minor + excluded.amount_minor
+"""
 _SAVE_BALANCES = (
     "UPDATE stripe_ledgers SET balances = $2::text::json, read_to = $3 WHERE account = $1"
 )
@@ -102,8 +128,12 @@ async def save_page(tx: Transaction, row: Record, lines: Sequence[Line], after: 
     """`after` is None for the last page of a pass."""
     await tx.execute(_INSERT_LINES, *columns(lines, 8), row["account"])
     if after:
+        if times := [line.at for line in lines]:
+            await tx.execute(_ADD_UP, row["account"], min(times), max(times))
         await tx.execute(_SAVE_PROGRESS, row["account"], after)
     else:
+        # Lines of earlier passes may have become final since.
+        await tx.execute(_ADD_UP, row["account"], None, None)
         await tx.execute(_FINISH_PASS, row["account"])
 
 

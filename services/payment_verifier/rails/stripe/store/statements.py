@@ -8,12 +8,16 @@ from counterfoil_chassis.db.database import Database
 from counterfoil_contracts.reconciliation import Figure
 from payment_verifier.domain.books import Period
 
-# The lines of account $1 from $2 until $3, each under the figure that our records give it.
+_PAYMENT = """LEFT JOIN LATERAL (
+    SELECT order_id, payment_id, state FROM payments
+    WHERE payment_id = payment_of(intent_id) COLLATE "C" LIMIT 1) p ON true"""
+
+# The open lines of account $1 from $2 until $3, each under the figure that our records give it.
 #
 # Two things make a difference from Stripe. A payment's refund or dispute that we have not recorded
 # has no figure. And a credit that we hold, with no charge at Stripe, is added as a line of its own.
 # Stripe can take an hour to write a charge's transaction, so newer credits are not judged.
-_LINES = """
+_OPEN_LINES = f"""
 SELECT line_id, at, l.asset, category, l.amount_minor, source_id, intent_id, p.order_id,
     p.payment_id, CASE
     WHEN figure IN ('unclaimed', 'set_aside') THEN CASE
@@ -31,46 +35,73 @@ SELECT line_id, at, l.asset, category, l.amount_minor, source_id, intent_id, p.o
         SELECT FROM adjustments a WHERE adjustment_id = source_id
             AND (l.amount_minor < 0 OR a.taken_back_minor = 0)) THEN NULL
     ELSE figure END AS figure
-FROM stripe_ledger_lines l LEFT JOIN LATERAL (
-    SELECT order_id, payment_id, state FROM payments
-    WHERE payment_id = payment_of(intent_id) COLLATE "C" LIMIT 1) p ON true
-WHERE account = $1 AND at >= $2 AND at < $3
+FROM stripe_ledger_lines l {_PAYMENT}
+WHERE account = $1 AND at >= $2 AND at < $3 AND NOT totalled
 UNION ALL
 SELECT credit_id, closed_at, asset, 'not_at_stripe',
     (amount * 10::numeric ^ scale(amount))::bigint, credit_id, credit_id, order_id, payment_id,
     'paid_for_orders'
 FROM credits c JOIN payments p USING (payment_id)
 WHERE c.network IN ('stripe', 'stripe-test') AND destination = coalesce(nullif($1, ''), 'stripe')
+    AND c.payment_id IS NOT NULL AND NOT charge_listed
     AND p.reference = credit_id AND closed_at >= $2 AND closed_at < $3
     AND closed_at < (SELECT read_to - interval '1 hour' FROM stripe_ledgers WHERE account = $1)
     AND NOT EXISTS (SELECT FROM stripe_ledger_lines WHERE intent_id = credit_id
                     AND category = 'charge')
 """
 
+
+def _totalled(since: str, until: str) -> str:
+    """The other lines' amounts: the totals of the whole hours, and the lines at either end."""
+    first, last = f"hour_of({since} + interval '1 hour')", f"hour_of({until})"
+    lines = "SELECT asset, figure, amount_minor FROM stripe_ledger_lines WHERE account = $1"
+    return f"""
+    SELECT asset, figure, amount_minor FROM stripe_ledger_totals
+    WHERE account = $1 AND hour >= {first} AND hour < {last}
+    UNION ALL {lines} AND totalled AND at >= {since} AND at < least({first}, {until})
+    UNION ALL {lines} AND totalled AND at >= greatest({first}, {last}) AND at < {until}
+    """
+
+
 _TOTALS = f"""
 SELECT asset, figure, category = 'not_at_stripe' AS not_at_stripe, count(*),
     min(source_id) AS first, sum(amount_minor) AS amount_minor
-FROM ({_LINES}) AS lines GROUP BY 1, 2, 3
+FROM ({_OPEN_LINES}) AS lines GROUP BY 1, 2, 3
+UNION ALL SELECT asset, figure, false, NULL, NULL, sum(amount_minor)
+FROM ({_totalled("$2", "$3")}) AS amounts GROUP BY 1, 2
 """
 
+_PAGE = "asset = $4 AND figure = $5 AND (at, line_id) > ($6, $7) ORDER BY at, line_id LIMIT $8"
 _ROWS = f"""
-SELECT * FROM ({_LINES}) AS lines
-WHERE asset = $4 AND figure = $5 AND (at, line_id) > ($6, $7) ORDER BY at, line_id LIMIT $8
+(SELECT * FROM ({_OPEN_LINES}) AS lines WHERE {_PAGE})
+UNION ALL
+SELECT line_id, at, asset, category, amount_minor, source_id, intent_id, order_id, payment_id,
+    figure
+FROM (SELECT * FROM stripe_ledger_lines
+      WHERE account = $1 AND at >= $2 AND at < $3 AND totalled AND {_PAGE}) l {_PAYMENT}
+ORDER BY at, line_id LIMIT $8
 """
+
+
+def _moved_since(since: str) -> str:
+    return f"""
+    SELECT asset, sum(amount_minor) AS amount FROM (
+        SELECT asset, figure, amount_minor FROM stripe_ledger_lines
+        WHERE account = $1 AND at >= {since} AND NOT totalled
+        UNION ALL {_totalled(since, "timestamptz 'infinity'")}) AS amounts GROUP BY asset
+    """
+
 
 # One statement, so that the balance and the lines come from the same pass.
-_BALANCES = """
-WITH moved AS (
-    SELECT asset, sum(amount_minor) AS since_start,
-        coalesce(sum(amount_minor) FILTER (WHERE at >= $3), 0) AS since_end
-    FROM stripe_ledger_lines WHERE account = $1 AND at >= $2 GROUP BY asset
-), held AS (
+_BALANCES = f"""
+WITH held AS (
     SELECT key COLLATE "C" AS asset, value::numeric AS amount
     FROM stripe_ledgers, json_each_text(balances) WHERE account = $1
 )
-SELECT asset, coalesce(amount, 0) - coalesce(since_start, 0) AS opening,
-    coalesce(amount, 0) - coalesce(since_end, 0) AS closing
-FROM held FULL JOIN moved USING (asset)
+SELECT asset, coalesce(held.amount, 0) - coalesce(since_start.amount, 0) AS opening,
+    coalesce(held.amount, 0) - coalesce(since_end.amount, 0) AS closing
+FROM held FULL JOIN ({_moved_since("$2")}) AS since_start USING (asset)
+LEFT JOIN ({_moved_since("$3")}) AS since_end USING (asset)
 """
 
 _TIME_OF = """
