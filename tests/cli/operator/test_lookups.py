@@ -51,6 +51,15 @@ async def test_a_customer_with_several_orders_gets_a_list(shop, shell):
     assert len(await shell.objects("show cus-loyal")) == 2
 
 
+async def test_the_timeline_names_each_payment_once_there_are_several(shop, shell):
+    await shop.sell("first", lands=False, order_id="order-retried")
+    assert "pay-first: " not in (await shell.run("show order-retried")).stdout
+    await shop.sell("second", lands=False, order_id="order-retried")
+    page = (await shell.run("show order-retried")).stdout
+    for name in ("first", "second"):
+        assert f"pay-{name}: The checkout reported the payment." in page
+
+
 async def test_an_order_whose_id_is_also_a_customers_is_shown_in_full(shop, shell):
     await shop.sell("numbered", lands=False, order_id="1007")
     await shop.sell("theirs", lands=False, customer_id="1007")

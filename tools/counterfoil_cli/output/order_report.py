@@ -197,8 +197,17 @@ def _lists(order: OrderDetails) -> Iterator[tuple[str, tuple[str, ...], list[tup
         ("Letter", "State", "Field", "Detail"),
         [(it.ref, it.record.state, it.record.field, it.record.detail) for it in order.dead_letters],
     )
+    several = len({m.payment_id for m in order.timeline} - {None}) > 1
     yield (
         "Timeline",
         ("Time (UTC)", "By", "What"),
-        [(utc(m.at), m.actor or m.service, formats.brief(m.summary)) for m in order.timeline],
+        [
+            (
+                utc(m.at),
+                m.actor or m.service,
+                (f"{m.payment_id}: " if several and m.payment_id else "")
+                + formats.brief(m.summary),
+            )
+            for m in order.timeline
+        ],
     )
