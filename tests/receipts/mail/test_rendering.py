@@ -148,11 +148,11 @@ def test_no_line_of_an_encoded_body_passes_76_characters(ending):
         ("a" * 501, "quoted-printable"),
         ("Merci, Zoé", "quoted-printable"),
         ("a\0b", "quoted-printable"),
-        (f"\n--=_a{an_email().attempt_id}--\nmore", "quoted-printable"),
+        (f"\n--=_a{'0' * 32}--\nmore", "quoted-printable"),
     ],
 )
 def test_a_body_is_encoded_only_if_it_could_not_travel_as_it_is(body, encoding):
-    part = parsed(to_mime(an_email(text=body))).get_body(["plain"])
+    part = parsed(to_mime(an_email(text=body, attempt_id="0" * 32))).get_body(["plain"])
     assert (part["Content-Transfer-Encoding"], part.get_content()) == (encoding, body)
 
 
