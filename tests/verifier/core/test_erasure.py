@@ -1,5 +1,7 @@
 """What erasure and pruning do to the verifier's tables, with the workers stepped by hand."""
 
+from datetime import timedelta
+
 import asyncpg
 import pytest
 
@@ -171,6 +173,22 @@ async def test_a_case_that_closed_by_itself_is_pruned_and_a_dismissed_one_stays_
     assert await rig.db.fetch(short_lived) == []
     await open_all()
     assert [case["subject"] for case in await rig.cases()] == ["open", "mended"]
+
+
+async def test_pruning_a_batch_reads_no_more_of_the_backlog_than_it_deletes(rig):
+    await rig.db.execute(
+        """CREATE SEQUENCE rows_read;
+        INSERT INTO evidence (subject, at, kind, actor, detail)
+        SELECT md5(n::text), now() - interval '500 days', 'observation', 'horizon',
+               '{"status":"not_found","code":null}' FROM generate_series(1, 5000) AS n;
+        ANALYZE evidence"""
+    )
+    unchecked = "NOT EXISTS (SELECT FROM checks WHERE payment_id = subject)"
+    counted = f"{unchecked} AND nextval('rows_read') > 0"
+    rule = retention.routine_evidence(timedelta(days=400), counted)
+    assert await retention.prune(rig.db, [rule]) == retention.PAUSE_S
+    assert await rig.db.fetchval("SELECT last_value FROM rows_read") == retention.BATCH_SIZE
+    await rig.db.execute("DROP SEQUENCE rows_read; DELETE FROM evidence WHERE actor = 'horizon'")
 
 
 async def test_each_retention_rule_reads_an_index(rig):
