@@ -22,6 +22,8 @@ MIGRATIONS = [
     "0002_chassis_topics",
     "0003_chassis_erasure",
     "0004_chassis_refresh_tokens",
+    "0005_chassis_recovery",
+    "0006_chassis_evidence_index",
     "0001_notes",
 ]
 

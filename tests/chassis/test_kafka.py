@@ -240,6 +240,7 @@ async def test_a_database_outage_commits_nothing_and_loses_nothing(db, settings,
     assert json.loads(events[0].value)["payment_id"] == "before"
 
 
+@pytest.mark.slow
 async def test_a_broker_outage_keeps_the_outbox_and_does_not_block_shutdown(db, settings, tmp_path):
     broker = await asyncio.to_thread(Kafka(tmp_path).__enter__)
     settings = settings.model_copy(update={"kafka_bootstrap": broker.bootstrap})

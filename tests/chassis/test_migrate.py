@@ -4,6 +4,7 @@ from contextlib import suppress
 from itertools import count
 
 import psycopg
+import pytest
 
 from counterfoil_chassis.db.migrate import migrate
 from tests.chassis.notes import MIGRATIONS, SERVICE
@@ -28,6 +29,7 @@ def dying_after(statements):
     return dying
 
 
+@pytest.mark.slow
 def test_a_kill_after_any_statement_is_mended_by_running_it_again(database_url, monkeypatch):
     left_to_do = set()
     for statements in count(1):

@@ -94,7 +94,7 @@ class ForgottenRows:
             await tx.execute(sql.restore.DELETE_FORGOTTEN, *columns(self._done, 2))
 
     def _drop_cases_about_later_refunds(self, changes: Changes) -> None:
-        """A card that is confirmed again shows the refunds since as if they had come first."""
+        """A payment that is confirmed again shows its later refunds as if they came first."""
         confirmed = {
             s for s, kind, *_, e in self.rows if kind == STATUS and e["state"] == "confirmed"
         }

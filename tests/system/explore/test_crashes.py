@@ -1,5 +1,7 @@
 """A replica is killed on each side of every commit that has an outside effect next to it."""
 
+import pytest
+
 from tests.system.explore.test_exploration import findings
 
 CONSUMING = ("before commit", "before offset commit", "after offset commit")
@@ -52,6 +54,7 @@ LISTED = {
 }
 
 
+@pytest.mark.slow
 async def test_a_crash_at_any_boundary_breaks_no_guarantee(explore):
     remaining, passed = set(LISTED), set()
 

@@ -6,7 +6,7 @@ from math import inf
 import pytest
 
 from counterfoil_sandbox.simulators.faults import Fault
-from counterfoil_sandbox.simulators.stellar import USDC, Leg
+from counterfoil_sandbox.simulators.stellar import USDC, Leg, Node
 from payment_verifier.rails.stellar.rules.watch_cursor import Cursor
 from tests.verifier.stellar.books import watching
 from tests.verifier.stellar.world import CONFIRMED
@@ -52,6 +52,20 @@ async def show_classic_events(world):
     """Until RPC has shown a fee event, every transaction is read and no event is relied on."""
     world.sim.crowd.strangers_per_ledger = 1
     await world.run(10)
+
+
+@pytest.mark.parametrize("kind", ["rpc"])
+@pytest.mark.parametrize("place", range(4))
+async def test_one_node_without_classic_events_does_not_hide_money_from_before_the_message(
+    world, place
+):
+    await show_classic_events(world)
+    await world.run(120)  # Reading begins a ledger back for each second that it has to cover.
+    world.network.land(world.buyer.pay(world.shop, "10", USDC, memo="order-1").xdr)
+    await world.run(15)
+    world.sim.nodes[:] = [Node(classic_events=n != place) for n in range(4)]
+    await ask(world, since_s_ago=20, for_s=10)
+    assert await state_after(world, 30) == CONFIRMED
 
 
 @pytest.mark.parametrize(("claimant", "state"), [("shop", "confirmed"), ("buyer", "closed")])

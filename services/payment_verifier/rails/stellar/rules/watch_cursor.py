@@ -102,6 +102,11 @@ class Cursor:
     def text(self) -> str:
         return orjson.dumps(asdict(self)).decode()
 
+    @property
+    def has_opening_balance(self) -> bool:
+        """Whether the next checkpoint will show up anything that is missing from here on."""
+        return self.checkpoint is not None and self.resume_at is None
+
     def back_to(self, wanted_from: datetime, latest: LedgerClose) -> "Cursor":
         """Goes back for history from before watching began, and then skips what it has read."""
         earlier = Cursor.start(wanted_from, latest)
@@ -169,7 +174,7 @@ class Cursor:
         until = oldest.closed_at - 1
         first, last = self.passed_ledger + 1, oldest.ledger - 1
         lost = f"ledger {first}" if first == last else f"ledgers {first} to {last}"
-        if self.checkpoint is None or self.resume_at:
+        if not self.has_opening_balance:
             lost = f"the ledgers before {oldest.ledger}"
         gap = _gap(self.passed_at + 1, until, f"No source still has {lost}")
         kept = self.checkpoint if self.checkpoint and self.checkpoint.closed_at >= until else None

@@ -128,9 +128,15 @@ class AccountReader:
         return page.more
 
     async def _page_after(self, source: Source, position: int) -> FeedPage | None:
-        account, cursor = self._account.account, self._cursor
+        """Asks again if a node lacks the page, or skips ledgers that no balance can check.
+
+        An RPC node that emits no events for ordinary payments answers with an empty page.
+        """
+        account, cursor, page = self._account.account, self._cursor, None
         for _ in range(NODES_TRIED):
-            if page := await source.feeds.after(account, position, cursor.since, cursor.claimable):
+            asked = source.feeds.after(account, position, cursor.since, cursor.claimable)
+            page = await asked or page
+            if page and (page.listed or page.position <= position or cursor.has_opening_balance):
                 break
         return page
 

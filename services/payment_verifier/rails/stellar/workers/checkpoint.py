@@ -118,7 +118,7 @@ class CheckpointAttempt:
             self._differences = known.unexplained(self.state, moved)
         # The search may have reached a fresher server than the feed did, so it shows how far we
         # have read only if there are earlier balances, and they agree with these.
-        has_opening = known is not None and cursor.resume_at is None
+        has_opening = cursor.has_opening_balance
         searched_to = self._search.reached if has_opening and not self._differences else 0
         shown = self.state.is_shown_by(max(cursor.position, searched_to))
         if (self._differences or not shown) and not self._search.ended:
