@@ -39,6 +39,10 @@ from payment_verifier.store.forgotten import (
 )
 
 
+async def note_restore(db: Database) -> None:
+    await db.execute(sql.restore.NOTE_RESTORE)
+
+
 async def relearn(db: Database, settings: KafkaSettings) -> tuple[int, int]:
     """Returns how many confirmations were forgotten, and how many decisions."""
     await relearn_erasures(db, settings)

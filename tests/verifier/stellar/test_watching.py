@@ -4,6 +4,7 @@ import pytest
 from stellar_sdk import HashMemo, IdMemo, StrKey, TextMemo
 
 from counterfoil_sandbox.simulators.stellar import NATIVE, USDC, Leg, muxed
+from payment_verifier.store.restore import note_restore
 from tests.verifier.stellar.books import Books, watching
 from tests.verifier.stellar.world import CONFIRMED
 
@@ -31,6 +32,24 @@ async def test_every_kind_of_credit_is_recorded_with_its_memo_and_address(stoppe
     assert memos[:3] == ["order-1", "9", "0" * 64] and memos[3].startswith("sha256:")
     destinations = [shop, muxed(shop, 0), shop, shop, muxed(shop, 5), shop]
     assert await books.credits("destination") == destinations
+
+
+@pytest.mark.parametrize(("days_since_restore", "found"), [(0, [2]), (2, [])])
+async def test_after_a_restore_a_new_account_is_read_from_the_time_of_the_backup(
+    world, days_since_restore, found
+):
+    world.network.land((before := world.buyer.pay(world.shop, "1")).xdr)
+    await world.run(10)
+    await world.send(before.message("pay"))
+    await world.stop()
+    await world.skip(100)
+    world.network.land(world.buyer.pay(world.shop, "2").xdr)
+    await world.skip(100)
+    await note_restore(world.db)
+    await world.skip(days_since_restore * 86_400)
+
+    books = await watching(world)
+    assert await books.credits() == found
 
 
 async def test_outgoings_fees_and_trades_are_entries(stopped):

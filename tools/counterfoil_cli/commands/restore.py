@@ -15,6 +15,8 @@ from counterfoil_cli.commands.migrate import migrate
 from counterfoil_cli.services import database_url, explaining_setup_errors
 from counterfoil_contracts.redaction import scrub
 from counterfoil_contracts.topics import Topic
+from payment_verifier.service import SERVICE as VERIFIER
+from payment_verifier.store.restore import note_restore
 from receipt_sender.service import SERVICE as RECEIPTS
 from receipt_sender.store import restores
 
@@ -69,4 +71,6 @@ async def _restore(settings: KafkaSettings, reason: str) -> None:
     async with open_database(database_url(RECEIPTS), RECEIPTS.name) as db, db.transaction() as tx:
         await restores.declare(tx, None, restores.SUBJECT, reason)
     typer.echo("4/4 Reading back what was published, and rewinding")
+    async with open_database(database_url(VERIFIER), VERIFIER.name) as db:
+        await note_restore(db)
     await recovery.relearn_and_rewind(settings, groups)

@@ -12,3 +12,9 @@ CREATE TABLE forgotten (
 );
 CREATE INDEX forgotten_by_order ON forgotten (order_id);
 CREATE INDEX forgotten_due ON forgotten (due_at) WHERE due_at IS NOT NULL;
+
+-- Each restore, with the last time at which the backup shows the verifier at work.
+CREATE TABLE restores (
+    restored_at  timestamptz NOT NULL DEFAULT clock(),
+    backed_up_at timestamptz
+);

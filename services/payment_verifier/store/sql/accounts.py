@@ -5,12 +5,15 @@ network, account, own, wanted_from, last_pay_by, cursor, read_from, read_to, (SE
 balance_wanted_at
 """
 
+# An account that is new just after a restore may have been watched at any time since the backup.
 SET_OWN = """
 WITH dropped AS (
     UPDATE watched_accounts SET own = false WHERE network = $1 AND own AND account <> ALL($2)
 )
 INSERT INTO watched_accounts (network, account, own, wanted_from)
-SELECT $1, account, true, clock() FROM unnest($2::text[]) AS account
+SELECT $1, account, true, least(clock(), (
+    SELECT min(backed_up_at) FROM restores WHERE restored_at > clock() - interval '1 day'))
+FROM unnest($2::text[]) AS account
 ON CONFLICT (network, account) DO UPDATE SET own = true
 """
 

@@ -87,3 +87,9 @@ SELECT adjustment_id FROM adjustments
 WHERE adjustment_id > $1 AND updated_at >= coalesce($2::timestamptz, '-infinity')
 ORDER BY adjustment_id LIMIT $3
 """
+
+NOTE_RESTORE = """
+INSERT INTO restores (backed_up_at) SELECT greatest(
+    (SELECT max(updated_at) FROM payments WHERE state = 'confirmed'),
+    (SELECT max(reported_at) FROM source_health))
+"""
