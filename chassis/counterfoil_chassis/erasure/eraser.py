@@ -162,6 +162,8 @@ class Eraser:
             orders = [Tombstone(Kind.ORDER, each, at) for each in order_ids]
             await tombstones.add(tx, orders, actor, again=not published)
             return
+        # The worker that applies these locks them before their subjects, so we do too.
+        await _PENDING_DECISIONS.erase(tx, names)
         if kind is Kind.LETTER:
             subjects = await shared_tables.erase_letters(tx, [], names)
         else:
@@ -172,7 +174,6 @@ class Eraser:
             subjects += await shared_tables.erase_letters(tx, names, [])
             await shared_tables.erase_cases(tx, names, subjects, self.own.quoting_cases)
             await shared_tables.OUTBOX.erase(tx, names)
-        await _PENDING_DECISIONS.erase(tx, names)
         await shared_tables.erase_evidence(tx, subjects, self.own.coded_evidence)
 
     async def _finish(self, tx: Transaction, kind: Kind, rows: list[asyncpg.Record]) -> None:

@@ -40,7 +40,9 @@ def _apply_to_attempt(receipt: Receipt, status: ReceiptStatus) -> None:
         attempt = receipt.add_attempt(Attempt(status.attempt_id, status.provider))
     attempt.address_hash = attempt.address_hash or status.suppressed_hash
     facts = {_fact_behind(status): status.cause}
-    if status.complained and not any(Fact.COMPLAINED in each.facts for each in receipt.attempts):
+    # `complained` is about the whole receipt. If this attempt suppresses nothing, it was another.
+    known = any(Fact.COMPLAINED in each.facts for each in receipt.attempts)
+    if status.complained and status.suppressed_hash and not known:
         facts[Fact.COMPLAINED] = None
     elif status.suppressed_hash and Fact.COMPLAINED not in attempt.facts:
         facts[Fact.BAD_ADDRESS] = status.cause

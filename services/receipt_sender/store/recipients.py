@@ -46,6 +46,7 @@ ORDER BY customer_id, at DESC
 ON CONFLICT (customer_id) DO UPDATE SET (email, address_hash, name, locale, updated_at, lost)
   = (NULL, NULL, NULL, NULL, excluded.updated_at, excluded.lost)
 WHERE {supersedes}
+RETURNING customer_id
 """
 EMPTY_IF_OLDER = _EMPTY.format(supersedes="recipients.updated_at < excluded.updated_at")
 # An erasure that is read again after a restore leaves the mark of an address that was given later.
@@ -132,7 +133,11 @@ def _announce_change(
 
 async def relearn_changes(tx: Transaction, changes: list[RecipientsChanged]) -> None:
     """Drops each address that was replaced or erased after the backup, and marks those lost."""
-    rows = ((each, c.occurred_at, not c.erased) for c in changes for each in c.customer_ids)
+    rows = [(each, c.occurred_at, not c.erased) for c in changes for each in c.customer_ids]
+    # Erasures go first, since one that was followed by a new address must still be carried out.
+    erasures = [row for row in rows if not row[2]]
+    for (customer_id,) in await tx.fetch(EMPTY_IF_OLDER, *columns(erasures, 3)):
+        await _erase_from_receipts(tx, customer_id, "restore")
     await tx.execute(EMPTY_IF_OLDER, *columns(rows, 3))
 
 
@@ -149,6 +154,10 @@ async def erase(tx: Transaction, customer_id: str, actor: str) -> None:
     """Forgets every address that this customer has had, and tells ingest to do the same."""
     await block_intake(tx)
     await forget(tx, customer_id)
+    await _erase_from_receipts(tx, customer_id, actor)
+
+
+async def _erase_from_receipts(tx: Transaction, customer_id: str, actor: str) -> None:
     keys = [key for (key,) in await tx.fetch(_CUSTOMER_RECEIPTS, [customer_id])]
     await erase_attempts(tx, keys, actor)
     tx.record(SUBJECT, "recipient_erased", {"customer_id": customer_id}, actor=actor)

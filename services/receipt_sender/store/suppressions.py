@@ -7,15 +7,15 @@ import asyncpg
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.db.transaction import Transaction, columns
 from receipt_sender.domain.receipt import Attempt
-from receipt_sender.domain.state import Fact
 
 SUPPRESSED_AMONG = "SELECT address_hash FROM suppressions WHERE active AND address_hash = ANY($1)"
 
 SUPPRESS = """
 INSERT INTO suppressions (address_hash, attempt_id, cause, since)
-SELECT *, clock() FROM unnest($1::text[], $2::text[], $3::text[]) AS given (hash, id, cause)
+SELECT DISTINCT ON (hash) hash, id, cause, clock()
+FROM unnest($1::text[], $2::text[], $3::text[]) WITH ORDINALITY AS given (hash, id, cause, place)
 WHERE NOT EXISTS (SELECT FROM lifted WHERE (attempt_id, complaint) = (id, cause = 'complained'))
-ORDER BY 1
+ORDER BY hash, cause = 'complained' DESC, place DESC
 ON CONFLICT (address_hash) DO UPDATE SET
     attempt_id = excluded.attempt_id, cause = excluded.cause, since = excluded.since,
     active = true, version = suppressions.version + 1
@@ -60,10 +60,8 @@ async def active_among(db: Database | Transaction, hashes: Iterable[str | None])
 
 async def add(tx: Transaction, causes: list[tuple[Attempt, str]]) -> None:
     """Suppresses each attempt's address. A complaint takes precedence over a bounce."""
-    complaints_last = sorted(causes, key=lambda pair: pair[1] == Fact.COMPLAINED)
-    rows = {a.address_hash: (a.address_hash, a.attempt_id, cause) for a, cause in complaints_last}
-    if rows:
-        await tx.execute(SUPPRESS, *columns(rows.values(), 3))
+    if rows := [(attempt.address_hash, attempt.attempt_id, cause) for attempt, cause in causes]:
+        await tx.execute(SUPPRESS, *columns(rows, 3))
 
 
 async def lift(tx: Transaction, address_hash: str, version: int) -> bool:

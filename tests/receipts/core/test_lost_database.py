@@ -4,7 +4,8 @@ import pytest
 
 from counterfoil_contracts.email_events import address_hash
 from receipt_sender.domain.outcomes import Fault, Refused
-from receipt_sender.store import decisions, restores
+from receipt_sender.domain.receipt import Attempt
+from receipt_sender.store import decisions, restores, suppressions
 from receipt_sender.workers import restore
 from tests.receipts.core.replica import ADDRESS_KEY, START, ScriptedProvider, event
 from tests.support.clock import set_clock
@@ -148,3 +149,30 @@ async def test_an_amendment_comes_back(start):
     assert await lose(replica, backup, 1) == 1
     assert amended
     assert await replica.db.fetchval("SELECT amended::json FROM snapshots") == amended
+
+
+async def test_a_name_that_no_send_had_used_is_erased_again(start):
+    replica = await start(ScriptedProvider())
+    await replica.pay(1)
+    key = (await replica.receipt(1))["receipt_key"]
+    named = "INSERT INTO pdf_parties VALUES ($1, 'Shop', NULL, 'Shop Ltd', 'Quay 1', 'GB1', 'Ada')"
+    await replica.db.execute(named, key)
+    backup = await back_up(replica.db)
+    await set_clock(replica.db, 10)
+    await replica.api.delete("/v1/recipients/cus-1")
+
+    await lose(replica, backup)
+
+    assert await replica.db.fetchval("SELECT count(recipient_name) FROM pdf_parties") == 0
+
+
+async def test_a_lifted_complaint_does_not_hide_a_later_bounce_in_the_same_batch(start):
+    replica = await start(ScriptedProvider())
+    await replica.pay(1, 2)
+    await replica.work()
+    ids = [(await attempts_of(replica, n))[0] for n in (1, 2)]
+    first, second = (Attempt(each, address_hash="hash") for each in ids)
+    async with replica.db.transaction() as tx:
+        await suppressions.lift_again(tx, "hash", [(first.attempt_id, True)])
+        await suppressions.add(tx, [(first, "complained"), (second, "no_such_mailbox")])
+    assert await suppressions.active_among(replica.db, ["hash"]) == {"hash"}
