@@ -68,8 +68,8 @@ class History:
     async def change(self):
         name = self.rng.choice(list(self.rows))
         if self.figures[name] is Figure.OTHER_OUTGOINGS:
-            second, asset, amount = self.rows[name]
-            await self.db.execute(_CREDIT, name, None, "buyer", asset, amount, at(second))
+            _, asset, amount = self.rows[name]
+            await self.db.execute(_CREDIT, name, None, "buyer", asset, amount, at(self.moment()))
             self.figures[name], change = Figure.REFUNDED, "payment_id = 'refund@rf'"
         elif self.figures[name] not in (Figure.PAID_FOR_ORDERS, Figure.REFUNDED):
             self.figures[name], change = self.rng.choice(list(_CHANGES.items()))

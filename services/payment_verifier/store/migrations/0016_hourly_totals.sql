@@ -25,20 +25,26 @@ CREATE INDEX account_entries_by_time ON account_entries (closed_at);
 CREATE TABLE changed_hours (hour timestamptz NOT NULL)
     WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = off);
 
+-- A credit that a refund takes also makes a refund of the outgoing payment with the same id. That
+-- can be in an earlier hour, if the refund was completed by the claim of a claimable balance.
 CREATE FUNCTION note_hours_of_credits() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
-    INSERT INTO changed_hours SELECT DISTINCT hour_of(coalesce(closed_at, recorded_at)) FROM changed;
+    INSERT INTO changed_hours SELECT hour_of(coalesce(closed_at, recorded_at)) FROM changed
+    UNION SELECT hour_of(closed_at) FROM account_entries WHERE entry_id = ANY(array(
+        SELECT credit_id FROM changed WHERE starts_with(payment_id, 'refund@')));
     RETURN NULL;
 END $$;
 
 -- Most updates only say when a credit is next looked at, which changes no total.
 CREATE FUNCTION note_hours_of_updated_credits() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
-    INSERT INTO changed_hours SELECT DISTINCT hour_of(at) FROM (
+    INSERT INTO changed_hours SELECT hour_of(at) FROM (
         SELECT credit_id, coalesce(closed_at, recorded_at) AS at, network, account, destination,
                asset, amount, payment_id, standing
         FROM (TABLE old_rows UNION ALL TABLE new_rows) AS either
-        GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 HAVING count(*) = 1) AS differing;
+        GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 HAVING count(*) = 1) AS differing
+    UNION SELECT hour_of(closed_at) FROM account_entries WHERE entry_id = ANY(array(
+        SELECT credit_id FROM new_rows WHERE starts_with(payment_id, 'refund@')));
     RETURN NULL;
 END $$;
 

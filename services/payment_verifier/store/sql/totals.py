@@ -24,8 +24,7 @@ SELECT network, account, destination, credit_id AS row_id, coalesce(closed_at, r
 FROM credits c
 """
 
-# An outgoing payment is a refund if a refund has taken the credit that it made. That credit has the
-# same close time, so taking it marks the entry's hour as changed.
+# An outgoing payment is a refund if a refund has taken the credit that it made.
 ENTRIES = f"""
 SELECT network, account, NULL AS destination, entry_id AS row_id, closed_at AS at, kind, asset,
        -amount AS amount, tx_hash, counterparty, subject,
