@@ -45,7 +45,11 @@ class Shop:
         self.failures = []
         self.rng = Random(seed)
         self._producer = None
-        self._requests = {name: asyncio.Semaphore(24) for name in rig.stack.replicas}
+        # Each replica has its own connections, so that one that hangs does not hold up the other.
+        self._connections = {name: asyncio.Queue() for name in rig.stack.replicas}
+        for name, replicas in rig.stack.replicas.items():
+            for number in list(range(len(replicas))) * 16:
+                self._connections[name].put_nowait(number)
         self._records = GroupCommit(self._produce)
         self._accounts = GroupCommit(self._fund)
         self._envelopes = GroupCommit(self._stage)
@@ -79,17 +83,19 @@ class Shop:
             "headers": {"Authorization": f"Bearer {secret}"},
             "timeout": 10,
         }
-        async with self._requests[service]:
-            async for _ in tries(f"{method} {service}{path}"):
-                url = self.rng.choice(self.rig.stack.replicas[service]).url + path
-                try:
-                    reply = await self.rig.client.http.request(method, url, **options)
-                except httpx.RequestError:
-                    continue
-                if reply.status_code >= 400:
-                    self.error_replies.append(reply.content)
-                if reply.status_code < 500:
-                    return reply.status_code, orjson.loads(reply.content) if reply.content else None
+        async for _ in tries(f"{method} {service}{path}"):
+            number = await self._connections[service].get()
+            try:
+                url = self.rig.stack.replicas[service][number].url + path
+                reply = await self.rig.client.http.request(method, url, **options)
+            except httpx.RequestError:
+                continue
+            finally:
+                self._connections[service].put_nowait(number)
+            if reply.status_code >= 400:
+                self.error_replies.append(reply.content)
+            if reply.status_code < 500:
+                return reply.status_code, orjson.loads(reply.content) if reply.content else None
         raise AssertionError("unreachable")
 
     async def require(self, method, service, path, **options):
