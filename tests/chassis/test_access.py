@@ -144,6 +144,13 @@ async def test_a_flood_of_guesses_does_not_hold_up_a_right_token(waits, holder):
     await asyncio.gather(*flood)
 
 
+async def test_a_few_guessers_behind_a_proxy_cannot_shut_out_a_new_client(waits):
+    limit = GuessLimit()
+    flood = [check(limit, f"guess-{n}", client=f"guesser {n % 6}") for n in range(600)]
+    *guesses, holder = await asyncio.gather(*flood, check(limit, "right", client="the checkout"))
+    assert (guesses[-1], holder) == ("token_not_checked", "checked")
+
+
 def test_a_client_is_the_last_that_the_proxy_names():
     headers = [(b"x-forwarded-for", b"made up"), (b"x-forwarded-for", b"made up, 203.0.113.7")]
     attempt = Attempt.of({"client": ("10.0.0.1", 50_000), "headers": headers}, b"digest")

@@ -1,5 +1,9 @@
 """A service that misbehaves in ways that a real one cannot be made to on demand."""
 
+import asyncio
+from collections import Counter
+from types import SimpleNamespace
+
 import httpx
 import pytest
 from aiohttp import web
@@ -9,6 +13,7 @@ from counterfoil_console.service import running
 from counterfoil_console.settings import Settings
 from counterfoil_console.web import revocations
 from counterfoil_contracts.message import Refusal
+from counterfoil_operator.client import Service
 from counterfoil_sandbox.simulators.server import serve
 from tests.console.test_access import csrf_in, sign_in
 from tests.support.waiting import eventually
@@ -22,10 +27,12 @@ class Flaky:
 
     def __init__(self):
         self.posts = 0
+        self.clients = set()
         self.otherwise = None
 
     async def answer(self, request):
         if request.path == "/v1/whoami":
+            self.clients.add(request.headers.get("X-Forwarded-For"))
             return web.json_response({"name": "ada", "role": "operator"})
         if request.path == "/v1/providers/smtp":
             return web.json_response(dict.fromkeys(("cause", "since", "next_try_at")) | PAUSED)
@@ -106,3 +113,26 @@ async def test_a_service_that_missed_a_sign_out_is_told_when_it_is_back(scene, m
     flaky.otherwise = lambda request: told.append(request.path) or web.Response(status=204)
     await eventually(lambda: len(told) == 3)
     assert set(told) == {"/v1/sign-outs"}
+
+
+async def test_a_service_that_hangs_is_not_asked_about_every_request(monkeypatch):
+    monkeypatch.setattr(revocations, "_ASK_TIMEOUT_S", 0)
+    asked = Counter()
+
+    async def whoami_at(service):
+        asked[service] += 1
+        if service is Service.INGEST:
+            await asyncio.Event().wait()
+
+    known = revocations.Revocations(60)
+    for _ in range(3):
+        await known.require_signed_in(SimpleNamespace(whoami_at=whoami_at), "session")
+    assert asked == {Service.VERIFIER: 3, Service.RECEIPTS: 3, Service.INGEST: 1}
+
+
+async def test_a_sign_in_tells_the_services_whose_token_they_are_checking(scene):
+    flaky, http = scene
+    http.headers["X-Forwarded-For"] = "203.0.113.7"
+    http.cookies.clear()
+    await sign_in(http, "another-token")
+    assert "203.0.113.7" in flaky.clients

@@ -56,6 +56,7 @@ class Api:
     """`http` comes from `open_client()`. Every failure is an `ApiError`.
 
     The console gives a `session_id`, so that the services can refuse it after a sign-out.
+    It gives `forwarded_for` with an untried token, so that they can tell a guesser from others.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Api:
         settings: ApiSettings,
         token: str,
         session_id: str | None = None,
+        forwarded_for: str | None = None,
     ) -> None:
         if not (token.isascii() and token.isprintable()):
             raise ApiError("unauthenticated", "A token has only printable ASCII characters.")
@@ -72,6 +74,8 @@ class Api:
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         if session_id:
             self._headers[SESSION_HEADER] = session_id
+        if forwarded_for:
+            self._headers["X-Forwarded-For"] = forwarded_for
 
     async def get(self, service: Service, path: str, view: type[M], **query: str | int | None) -> M:
         given = {name: value for name, value in query.items() if value is not None}

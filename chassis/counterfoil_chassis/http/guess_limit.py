@@ -42,6 +42,13 @@ class _Queue:
     def count_for(self, client: bytes) -> int:
         return sum(each.client == client for each in self.waiting)
 
+    def is_full_for(self, client: bytes) -> bool:
+        """A few clients that fill the queue cannot take the first place of another."""
+        if own := self.count_for(client):
+            crowded = len(self.waiting) >= MAX_WAITING_FOR_AN_ADDRESS
+            return crowded or own >= MAX_WAITING_FOR_A_CLIENT
+        return len({each.client for each in self.waiting}) >= MAX_WAITING_FOR_AN_ADDRESS
+
 
 class GuessLimit:
     """While wrong tokens come too fast, each address has its new tokens checked one at a time.
@@ -90,10 +97,7 @@ class GuessLimit:
         """Requests with the same token share one turn."""
         queue = self._queues.setdefault(attempt.address, _Queue())
         if attempt not in queue.waiting:
-            if (
-                len(queue.waiting) >= MAX_WAITING_FOR_AN_ADDRESS
-                or queue.count_for(attempt.client) >= MAX_WAITING_FOR_A_CLIENT
-            ):
+            if queue.is_full_for(attempt.client):
                 problem = "this token was not checked, because too many are coming from its address"
                 raise Refusal("token_not_checked", problem)
             queue.waiting[attempt] = asyncio.create_task(self._wait_in(queue, attempt))

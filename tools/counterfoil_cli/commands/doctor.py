@@ -37,7 +37,7 @@ def doctor(
 ) -> None:
     """Check settings, database, topics, network and providers, and say how to fix each.
 
-    It changes nothing and sends no mail. Exits 1 if a check fails.
+    It sends no mail, and stores nothing but a rotated OAuth token. Exits 1 if a check fails.
     """
     # Library logs are silenced, because the findings report the same errors.
     logging.disable()

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from math import inf
 
 from counterfoil_operator.client import Api, ApiError, Service
 
 RETRY_S = 2.0
 # A service that has hung must not hold up the pages that do not need it.
-_ASK_TIMEOUT_S = 1.0
+_ASK_TIMEOUT_S, _ASK_AGAIN_S = 1.0, 10.0
 
 
 class Revocations:
@@ -16,6 +17,7 @@ class Revocations:
     def __init__(self, life_s: float) -> None:
         self._life_s = life_s
         self._retries: dict[str, asyncio.Task[None]] = {}
+        self._hung_until = dict.fromkeys(Service, -inf)
 
     async def revoke(self, api: Api, session_id: str) -> list[Service]:
         """Returns the services that have not been told yet."""
@@ -26,7 +28,7 @@ class Revocations:
     async def require_signed_in(self, api: Api, session_id: str) -> None:
         """Asks every service, since the ones that a page reads may have missed the sign-out."""
         if session_id not in self._retries:
-            revoked = await asyncio.gather(*(_has_revoked(api, each) for each in Service))
+            revoked = await asyncio.gather(*(self._has_revoked(api, each) for each in Service))
             if not any(revoked):
                 return
             if unaware := [each for each, knows in zip(Service, revoked, strict=True) if not knows]:
@@ -36,6 +38,18 @@ class Revocations:
     def stop(self) -> None:
         for retry in self._retries.values():
             retry.cancel()
+
+    async def _has_revoked(self, api: Api, service: Service) -> bool:
+        if time.monotonic() < self._hung_until[service]:
+            return False
+        try:
+            async with asyncio.timeout(_ASK_TIMEOUT_S):
+                await api.whoami_at(service)
+        except ApiError as error:
+            return error.cause == "signed_out"
+        except TimeoutError:
+            self._hung_until[service] = time.monotonic() + _ASK_AGAIN_S
+        return False
 
     def _keep_telling(self, api: Api, session_id: str, services: list[Service]) -> None:
         async def retry(untold: list[Service]) -> None:
@@ -60,14 +74,3 @@ class Revocations:
 
         told = await asyncio.gather(*map(tell, services))
         return [service for service, done in zip(services, told, strict=True) if not done]
-
-
-async def _has_revoked(api: Api, service: Service) -> bool:
-    try:
-        async with asyncio.timeout(_ASK_TIMEOUT_S):
-            await api.whoami_at(service)
-    except ApiError as error:
-        return error.cause == "signed_out"
-    except TimeoutError:
-        pass
-    return False

@@ -51,8 +51,8 @@ class SessionCookies:
         self.life_s = int(settings.console_session_hours * 3600)
         self._settings, self._http = settings, http
 
-    def api(self, session: Session) -> Api:
-        return Api(self._http, self._settings, session.token, session.id)
+    def api(self, session: Session, forwarded_for: str | None = None) -> Api:
+        return Api(self._http, self._settings, session.token, session.id, forwarded_for)
 
     def session(self, request: Request) -> Session:
         encrypted = _decrypt(self._sessions, request.cookies.get(COOKIE), self.life_s)

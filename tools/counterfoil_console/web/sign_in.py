@@ -1,5 +1,7 @@
 """Signing in with a named token, and out again."""
 
+from urllib.parse import quote
+
 from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
 
@@ -43,15 +45,16 @@ async def sign_in(request: Request, form: Posted) -> Response:
 
 
 async def _caller(request: Request, session: Session) -> Caller:
-    """The services see every sign-in come from the console, so it limits guesses itself too."""
+    """The services see every sign-in come from the console's address, so it limits guesses too."""
     guesses: GuessLimit = request.app.state.guesses
     attempt = Attempt.of(request.scope, token_digest(session.token))
     try:
         past_limit = await guesses.wait_turn(attempt)
     except Refusal as refusal:
         raise _as_error(refusal) from None
+    client = quote(attempt.client or attempt.address)
     try:
-        caller = await cookies_of(request).api(session).whoami()
+        caller = await cookies_of(request).api(session, client).whoami()
     except ApiError as error:
         if error.cause == "unauthenticated":
             guesses.record(attempt, valid=False)
