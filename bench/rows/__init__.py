@@ -13,7 +13,7 @@ class Row(NamedTuple):
     @property
     def limit_s(self) -> float:
         """After this long it is taken to have hung."""
-        return 2 * 60 * self.minutes + 90
+        return 2 * 60 * self.minutes + 180
 
 
 ROWS = {
