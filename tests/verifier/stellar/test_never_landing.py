@@ -6,7 +6,7 @@ import pytest
 
 from counterfoil_sandbox.simulators.stellar import NATIVE
 from tests.verifier.stellar.test_economy import messages, slowest_confirmation_s
-from tests.verifier.stellar.world import CONFIRMED, EXPIRED
+from tests.verifier.stellar.world import CONFIRMED, EXPIRED, MISMATCH
 
 
 def never_landing(world, count, valid_seconds):
@@ -81,6 +81,21 @@ async def test_a_paid_one_among_them_is_found_even_if_its_submitted_at_is_wrong(
     await world.send(paid.message("pay", stellar={"payer": paid.source}, submitted_at=fresh))
     await world.run(within_s)
     assert await world.state() == CONFIRMED
+
+
+@pytest.mark.parametrize("kind", ["horizon"])
+@pytest.mark.parametrize("bare_hash", [True, False])
+async def test_one_that_paid_another_account_is_not_left_to_the_shops_feed(world, bare_hash):
+    astray = world.buyer.pay(world.sim.wallet("stranger").address, "5")
+    world.network.land(astray.xdr)
+    await world.run(20)
+    await world.send(*messages(never_landing(world, 40, valid_seconds=600)))
+    await world.run(1)
+    message = astray.message("pay", bare_hash=bare_hash)
+    message["stellar"]["expected"][0]["destination"] = world.shop
+    await world.send(message)
+    await world.run(16)
+    assert await world.state() == MISMATCH
 
 
 @pytest.mark.parametrize("kind", ["horizon"])

@@ -17,6 +17,7 @@ from payment_verifier.rails.interface import PaymentSnapshot
 from payment_verifier.rails.stellar.lookup import terms_of
 from payment_verifier.rails.stellar.rules.addresses import base_account
 from payment_verifier.rails.stellar.rules.backlog import WORTH_A_PAST_LEDGER
+from payment_verifier.rails.stellar.rules.envelope import read_envelope
 from payment_verifier.rails.stellar.rules.failure_proofs import FIRST_LEDGER, LedgerClose
 from payment_verifier.rails.stellar.rules.planner import Priority
 from payment_verifier.rails.stellar.rules.poll_timer import PollTimer
@@ -148,10 +149,17 @@ class DestinationFeeds:
     def would_list(self, payment: PaymentSnapshot, first: LedgerClose) -> bool:
         """Whether it would be in a page that we remember, had it landed since it was submitted."""
         since: float = first.closed_at
-        if self._listed_since and first == self._read_back_from:
+        if self._listed_since and first == self._read_back_from and self._pays_its_account(payment):
             since = min(since, self._listed_since.get(_account_of(payment), inf))
         earliest = payment.message.submitted_at.timestamp() - _REPORTED_LATE_S
         return max(since, self._ledgers.forgotten_to + 1) <= earliest
+
+    def _pays_its_account(self, payment: PaymentSnapshot) -> bool:
+        """A transaction that pays elsewhere is not in the feed, and a bare hash may be one."""
+        text = terms_of(payment.message).envelope_xdr
+        transaction = read_envelope(text, self._network.passphrase).transaction if text else None
+        paid = (each.destination for each in (transaction.operations if transaction else ()))
+        return _account_of(payment) in map(base_account, filter(None, paid))
 
     async def _read_up_to(self, account: str, ledger: int, most_pages: int) -> None:
         start = max(ledger - _LEDGERS_BACK, FIRST_LEDGER)
