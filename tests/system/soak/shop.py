@@ -19,7 +19,8 @@ from counterfoil_sandbox.simulators.mail.samples import report
 from counterfoil_sandbox.simulators.stellar import LOOKALIKE_USDC, NATIVE, USDC
 from tests.system.audit.record import Asked, Report
 
-GIVE_UP_S = 240
+# Under load an overdue payment can wait minutes. The audit still sets a limit once the faults end.
+GIVE_UP_S = 900
 # Tells what the shop published from what Counterfoil did, on the topics that both write.
 FROM_THE_SHOP = ("from", b"shop")
 _BALANCES = dict.fromkeys((NATIVE, USDC, LOOKALIKE_USDC), "100000")
