@@ -25,7 +25,7 @@ shop: ## Run the example shop against `make up`. It needs Node.js 20 or later
 test: | $(UV) ## Run the tests on real Kafka, PostgreSQL and SMTP
 	$(PYTEST) --numprocesses 3 -m "not slow" $(ARGS)
 
-test-slow: | $(UV) ## Test upgrades, restores, outages and the tutorial, and break each guarantee on purpose
+test-slow: | $(UV) ## Test the console in a browser, upgrades, restores, outages and the tutorial, and break each guarantee on purpose
 	$(PYTEST) --numprocesses 2 -m slow $(ARGS)
 
 lint: | $(UV) ## Check style, types, import boundaries and generated schemas

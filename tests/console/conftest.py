@@ -5,6 +5,12 @@ from tests.console.shop import open_shop
 from tests.support.chromium import chromium
 
 
+def pytest_itemcollected(item):
+    """Together, the tests that drive a browser take longer than all of `make test` may."""
+    if "browser" in item.fixturenames:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="package")
 async def shop(tmp_path_factory, kafka, postgres):
     async with open_shop(tmp_path_factory.mktemp("console"), kafka, postgres) as opened:
