@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from aiokafka.errors import GroupCoordinatorNotAvailableError
+
 from bench.meter import Meter
 from counterfoil_chassis.kafka.clients import open_admin
 from counterfoil_chassis.kafka.consumer import group_id
@@ -106,7 +108,10 @@ async def group_is_stable(settings: KafkaSettings, group: str, members: int) -> 
     """Waits until each member has its partitions, so that no rebalance is timed."""
 
     async def settled() -> bool:
-        [reply] = await admin.describe_consumer_groups([group])
+        try:
+            [reply] = await admin.describe_consumer_groups([group])
+        except GroupCoordinatorNotAvailableError:
+            return False  # A new broker has yet to create its offsets topic.
         _, _, state, _, _, joined, *_ = reply.groups[0]
         return state == "Stable" and len(joined) == members
 
