@@ -159,7 +159,7 @@ class DestinationFeeds:
         text = terms_of(payment.message).envelope_xdr
         transaction = read_envelope(text, self._network.passphrase).transaction if text else None
         paid = (each.destination for each in (transaction.operations if transaction else ()))
-        return _account_of(payment) in map(base_account, filter(None, paid))
+        return _account_of(payment) in {base_account(each) for each in paid if each}
 
     async def _read_up_to(self, account: str, ledger: int, most_pages: int) -> None:
         start = max(ledger - _LEDGERS_BACK, FIRST_LEDGER)
