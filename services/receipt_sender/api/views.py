@@ -55,9 +55,9 @@ class Views:
         self._settings = settings
         self._renderer = renderer
 
-    async def _sending(self) -> tuple[ProviderView, bool]:
+    async def _sending(self) -> tuple[ProviderStatus, bool]:
         status = await read_status(self._db, self._settings.email_provider)
-        return provider_view(status), self._settings.sending_paused or status.restoring
+        return status, self._settings.sending_paused or status.restoring
 
     async def why_paused(self) -> str | None:
         """Why no receipt is going out just now, if none is."""
@@ -85,7 +85,9 @@ class Views:
             document, suppression = contents[key], active.get(hashes[key])
             receipt.unusable = amendments.describe(self._renderer.unusable_fields(document.payment))
             domain = self._renderer.domain(document)
-            next_step, at = wording.next_step(receipt, provider, paused, suppression is not None)
+            next_step, at = wording.next_step(
+                receipt, provider_view(provider), paused, suppression is not None
+            )
             views.append(
                 ReceiptView(
                     receipt_key=key,
@@ -122,7 +124,7 @@ class Views:
         backlog = await overview.backlog(self._db)
         return ReceiptOverview(
             sending_paused=paused,
-            provider=provider,
+            provider=provider_view(provider),
             outcomes=outcomes,
             outcomes_by_hour=by_hour,
             queued=backlog.queued,
@@ -139,8 +141,7 @@ class Views:
         OLDEST_QUEUED.set((now - (oldest or now)).total_seconds())
         SENDING_PAUSED.set(paused)
         PROVIDER_UP.labels(provider.name).set(provider.health == "ok")
-        status = await read_status(self._db, provider.name)
-        delay_s = -status.seconds_to(status.next_due_at)
+        delay_s = -provider.seconds_to(provider.next_due_at)
         QUEUE_DELAY.labels(self._db.schema, "sends").set(max(delay_s, 0))
 
 
