@@ -1,16 +1,17 @@
 """Writes an email as RFC 5322 bytes, the same bytes each time.
 
-This uses the standard library's `email.mime` classes. Its newer `EmailMessage` takes three times
+This uses the standard library's `Message` class. Its newer `EmailMessage` takes three times
 the CPU, which would double the cost of a receipt.
 """
 
 import binascii
+from email.generator import BytesGenerator
 from email.header import Header
 from email.message import Message
 from email.mime.application import MIMEApplication
-from email.mime.multipart import MIMEMultipart
 from email.policy import Compat32
 from email.utils import format_datetime, quote
+from io import BytesIO
 
 from receipt_sender.domain.addresses import one_line
 from receipt_sender.domain.email import Attachment, Email, Mailbox
@@ -29,6 +30,12 @@ class _Unfolded(Compat32):
         return super().fold_binary(name, value)
 
 
+class _Generator(BytesGenerator):
+    def _write_lines(self, lines: str) -> None:
+        """The library would write each line separately. Our bodies end their lines with LF only."""
+        self.write(lines.replace("\n", "\r\n"))
+
+
 _POLICY = _Unfolded(linesep="\r\n", max_line_length=None)
 
 
@@ -36,11 +43,11 @@ def to_mime(email: Email) -> bytes:
     """Seven-bit throughout, unless the recipient's local part itself is not ASCII."""
     # Text that holds "=_" is encoded, and no encoding can hold it, so none can end a part early.
     bodies = [_text_part(email.text, "plain"), _text_part(email.html, "html")]
-    message = MIMEMultipart("alternative", f"=_a{email.attempt_id}", bodies)
+    message = _multipart("alternative", f"=_a{email.attempt_id}", bodies)
     if email.attachments:
-        del message["MIME-Version"]
         parts = [message, *map(_attachment_part, email.attachments)]
-        message = MIMEMultipart("mixed", f"=_m{email.attempt_id}", parts)
+        message = _multipart("mixed", f"=_m{email.attempt_id}", parts)
+    message["MIME-Version"] = "1.0"
     message["From"] = _mailbox(email.sender)
     message["To"] = _mailbox(email.recipient)
     if email.reply_to:
@@ -51,7 +58,17 @@ def to_mime(email: Email) -> bytes:
     message["Message-ID"] = email.message_id
     for name, value in AUTOMATIC_HEADERS.items():
         message[name] = value
-    return message.as_bytes(policy=_POLICY)
+    written = BytesIO()
+    _Generator(written, mangle_from_=False, policy=_POLICY).flatten(message)
+    return written.getvalue()
+
+
+def _multipart(subtype: str, boundary: str, parts: list[Message]) -> Message:
+    """`MIMEMultipart` would write this header, parse it, and write it again."""
+    message = Message()
+    message["Content-Type"] = f'multipart/{subtype}; boundary="{boundary}"'
+    message.set_payload([*parts])
+    return message
 
 
 def _text_part(content: str, subtype: str) -> Message:
