@@ -1,5 +1,6 @@
 """Loses a service's database as a restore from backup does, with its outbox in place of Kafka."""
 
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from unittest.mock import patch
 
@@ -32,15 +33,20 @@ async def put_back(db, backup):
 
 @contextmanager
 def as_kafka(published, *readers):
-    """`readers` are the modules that call `read_topic` themselves. Each batch has one event."""
+    """`readers` are the modules that call `read_topic` themselves. Each batch has one event.
+
+    Kafka keeps only each key's order, so this gives the newest key first.
+    """
 
     async def read_topic(settings, model):
-        for topic, value in published:
-            events = []
+        by_key = defaultdict(list)
+        for value in (value for topic, value in published if topic == model.topic):
             with suppress(Refusal):
-                events += [read(model, value)] if topic == model.topic else []
-            if events:
-                yield events
+                event = read(model, value)
+                by_key[event.key].append(event)
+        for events in reversed(by_key.values()):
+            for event in events:
+                yield [event]
 
     with ExitStack() as stack:
         for module in (topic_reader, *readers):

@@ -4,15 +4,18 @@ Dismissals and dead letters are the same in every service, and are brought back 
 does the rest with the decisions that `relearn` returns.
 """
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
+from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.db.transaction import Transaction, columns
 from counterfoil_chassis.erasure import tombstones
 from counterfoil_chassis.erasure.tombstones import Kind
+from counterfoil_chassis.kafka.topic_reader import BATCH_SIZE, read_back
+from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_contracts.erasure import json_without_text
 from counterfoil_contracts.keys import event_id
 from counterfoil_contracts.recovery import Decision
@@ -85,16 +88,44 @@ def publish(
     )
 
 
+async def read_forgotten(
+    db: Database,
+    settings: KafkaSettings,
+    model: type[D],
+    step: Callable[[Transaction, list[D]], Awaitable[int]],
+) -> int:
+    """Gives `step` the decisions that the database lacks, oldest first, and adds up its results.
+
+    Kafka's order will not do. Decisions about one subject can be in different partitions, and the
+    evidence of a later one would make an earlier one look known.
+    """
+    found: list[D] = []
+
+    async def collect(tx: Transaction, events: list[D]) -> None:
+        found.extend(await _unknown_among(tx, events))
+
+    await read_back(db, settings, model, collect)
+    found.sort(key=lambda each: each.occurred_at)
+    total = 0
+    for start in range(0, len(found), BATCH_SIZE):
+        async with db.transaction() as tx:
+            total += await step(tx, found[start : start + BATCH_SIZE])
+    return total
+
+
+async def _unknown_among(tx: Transaction, events: list[D]) -> list[D]:
+    events = list({each.event_id: each for each in events}.values())
+    told = columns(((e.subject, e.kind, e.occurred_at, e.event_id) for e in events), 4)
+    return [events[place] for (place,) in await tx.fetch(_UNKNOWN, *told)]
+
+
 async def relearn(tx: Transaction, events: list[D], own_evidence: Iterable[str] = ()) -> list[D]:
     """Records who decided what, and returns the decisions that the database had forgotten.
 
     A kind in `own_evidence` is made again in a way that writes its evidence.
     """
-    events = list({each.event_id: each for each in events}.values())
-    told = columns(((e.subject, e.kind, e.occurred_at, e.event_id) for e in events), 4)
-    unknown = [events[place] for (place,) in await tx.fetch(_UNKNOWN, *told)]
     forgotten = []
-    for each in await _without_erased(tx, unknown):
+    for each in await _without_erased(tx, await _unknown_among(tx, events)):
         if each.letter:
             letter = await tx.fetchrow(FIND_LETTER, *dict(each.letter).values())
             if letter and letter["state"] != "open":

@@ -5,7 +5,6 @@ from datetime import timedelta
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.kafka.republishing import PAGE_SIZE, Wanted
-from counterfoil_chassis.kafka.topic_reader import read_back
 from counterfoil_chassis.review import decisions
 from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_contracts.email_events import EmailEvent
@@ -29,4 +28,4 @@ async def relearn(db: Database, settings: KafkaSettings) -> int:
     async def count_forgotten(tx: Transaction, events: list[IngestDecided]) -> int:
         return len(await decisions.relearn(tx, events))
 
-    return await read_back(db, settings, IngestDecided, count_forgotten)
+    return await decisions.read_forgotten(db, settings, IngestDecided, count_forgotten)

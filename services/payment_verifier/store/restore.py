@@ -72,7 +72,8 @@ async def relearn_payments(db: Database, settings: KafkaSettings) -> tuple[int, 
     await read_back(db, settings, PaymentStatus, relearn_statuses)
     await read_back(db, settings, RevisionResolved, relearn_answers)
     await read_back(db, settings, MessageWithheld, relearn_withheld)
-    return len(forgotten), await read_back(db, settings, OperatorDecided, relearn_decisions)
+    decided = await decisions.read_forgotten(db, settings, OperatorDecided, relearn_decisions)
+    return len(forgotten), decided
 
 
 async def relearn_withheld(tx: Transaction, events: list[MessageWithheld]) -> None:

@@ -11,7 +11,6 @@ import orjson
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.erasure.eraser import relearn_erasures
-from counterfoil_chassis.kafka.topic_reader import read_back
 from counterfoil_chassis.review import decisions
 from counterfoil_chassis.runtime.settings import KafkaSettings
 from counterfoil_contracts.recovery import ReceiptsDecided
@@ -22,6 +21,10 @@ from receipt_sender.store import documents, receipts, suppressions
 CANCEL, LIFT = "cancel", "lift"
 
 _ORDER_AND_TIME = "SELECT order_id, clock() FROM receipts WHERE receipt_key = $1"
+
+_DECIDED_SINCE = """
+SELECT EXISTS (SELECT FROM evidence WHERE subject = ANY($1::text[]) AND kind = $2 AND at > $3)
+"""
 
 
 def publish(tx: Transaction, receipt: Receipt, **more: Any) -> None:
@@ -50,7 +53,7 @@ async def publish_lift(
 async def relearn(db: Database, settings: KafkaSettings) -> int:
     """Returns how many decisions were forgotten."""
     await relearn_erasures(db, settings)
-    return await read_back(db, settings, ReceiptsDecided, _relearn)
+    return await decisions.read_forgotten(db, settings, ReceiptsDecided, _relearn)
 
 
 async def _relearn(tx: Transaction, events: list[ReceiptsDecided]) -> int:
@@ -71,6 +74,9 @@ async def make_again(tx: Transaction, decision: ReceiptsDecided) -> bool:
             return False
         if decision.amended is None:
             return cancel_again(receipt, decision.attempt_id)
+        # Decisions that wait for their receipt are tried in any order, and the last must stand.
+        if await tx.fetchval(_DECIDED_SINCE, keys, decision.kind, decision.occurred_at):
+            return True
         amended = orjson.dumps(decision.amended).decode()
         await tx.execute(documents.AMEND, receipt.payment_id, amended)
         for each in locked.values():

@@ -46,13 +46,21 @@ ORDER BY customer_id, at DESC
 ON CONFLICT (customer_id) DO UPDATE SET (email, address_hash, name, locale, updated_at, lost)
   = (NULL, NULL, NULL, NULL, excluded.updated_at, excluded.lost)
 WHERE {supersedes}
-RETURNING customer_id
 """
 EMPTY_IF_OLDER = _EMPTY.format(supersedes="recipients.updated_at < excluded.updated_at")
-# An erasure that is read again after a restore leaves the mark of an address that was given later.
-EMPTY_UNLESS_LOST_LATER = _EMPTY.format(
-    supersedes="NOT (recipients.lost AND recipients.updated_at > excluded.updated_at)"
+# An erasure that is read again after a restore leaves alone a row that a later change has emptied.
+EMPTY_UNLESS_EMPTIED_LATER = _EMPTY.format(
+    supersedes="recipients.email IS NOT NULL OR recipients.updated_at <= excluded.updated_at"
 )
+
+# Returns the customers whose erasure is later than any that this database knew of.
+NOTE_ERASURES = """
+UPDATE recipients SET erased_at = given.at
+FROM (SELECT id, max(at) AS at FROM unnest($1::text[], $2::timestamptz[]) AS erasure (id, at)
+      GROUP BY id) AS given
+WHERE customer_id = given.id COLLATE "C" AND given.at > coalesce(erased_at, '-infinity')
+RETURNING customer_id
+"""
 
 # Erasure and intake exclude each other, so each receipt is either seen by the erasure or sees its
 # result.
@@ -132,13 +140,16 @@ def _announce_change(
 
 
 async def relearn_changes(tx: Transaction, changes: list[RecipientsChanged]) -> None:
-    """Drops each address that was replaced or erased after the backup, and marks those lost."""
+    """Drops each address that was replaced or erased after the backup, and marks those lost.
+
+    One customer's changes are spread over the partitions, so they may come in any order. An
+    erasure is carried out even if the customer is already known to have given an address since.
+    """
     rows = [(each, c.occurred_at, not c.erased) for c in changes for each in c.customer_ids]
-    # Erasures go first, since one that was followed by a new address must still be carried out.
-    erasures = [row for row in rows if not row[2]]
-    for (customer_id,) in await tx.fetch(EMPTY_IF_OLDER, *columns(erasures, 3)):
-        await _erase_from_receipts(tx, customer_id, "restore")
     await tx.execute(EMPTY_IF_OLDER, *columns(rows, 3))
+    erasures = ((customer_id, at) for customer_id, at, lost in rows if not lost)
+    for (customer_id,) in await tx.fetch(NOTE_ERASURES, *columns(erasures, 2)):
+        await _erase_from_receipts(tx, customer_id, "restore")
 
 
 async def block_erasure(tx: Transaction) -> None:
@@ -167,7 +178,8 @@ async def forget(tx: Transaction, customer_id: str, at: datetime | None = None) 
     """Removes the customer from the directory, so that no further send to them starts."""
     hashes = {await tx.fetchval(LOCK_RECIPIENT, customer_id)}
     when: datetime = at or await tx.fetchval("SELECT clock()")
-    await tx.execute(EMPTY_UNLESS_LOST_LATER, [customer_id], [when], [False])
+    await tx.execute(EMPTY_UNLESS_EMPTIED_LATER, [customer_id], [when], [False])
+    await tx.execute(NOTE_ERASURES, [customer_id], [when])
     _announce_change(tx, [customer_id], when, erased=True)
     await _void_prepared_sends(
         tx, [k for (k,) in await tx.fetch(_CUSTOMER_RECEIPTS, [customer_id])]

@@ -286,3 +286,19 @@ async def test_confirmations_are_published_again_once_for_each_request(rig):
             pass
 
     assert (await rig.published("payment.confirmed"))[2:] == [new]
+
+
+async def test_a_credit_dismissed_under_two_orders_keeps_both_dismissals(rig, postgres):
+    """Each order's decisions are in a partition of their own, so the later may be read first."""
+    for second, (kind, order_id) in enumerate([("unclaimed_credit", None), ("surplus", "order-1")]):
+        await set_clock(rig.db, second)
+        async with rig.db.transaction() as tx:
+            tx.open_case("credit-1", kind, "Look at it.", order_id=order_id, dismissible=True)
+        (case,) = await rig.cases()
+        action = {"reason": "Seen", "version": case["version"]}
+        (await rig.api.post(f"/v1/cases/{case['id']}/dismiss", json=action)).raise_for_status()
+
+    async with another(postgres) as restored:
+        assert await relearn(restored, rig) == (0, 2)
+        dismissed = await restored.db.fetch("SELECT kind FROM cases WHERE dismissed ORDER BY id")
+        assert [row[0] for row in dismissed] == ["unclaimed_credit", "surplus"]

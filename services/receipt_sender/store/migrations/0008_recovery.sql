@@ -1,6 +1,9 @@
 -- After a restore: the customer gave an address after the backup, and we no longer have it.
 ALTER TABLE recipients ADD COLUMN lost boolean NOT NULL DEFAULT false CHECK (NOT lost OR email IS NULL);
 
+-- The last erasure of this customer that was carried out here. It stays when they give a new address.
+ALTER TABLE recipients ADD COLUMN erased_at timestamptz;
+
 -- A resent receipt has several attempts, so the history keeps the last status of each. A status
 -- that names no attempt has an empty id.
 ALTER TABLE history ADD COLUMN attempt_id text COLLATE "C" NOT NULL DEFAULT '',
