@@ -27,11 +27,15 @@ CREATE TABLE changed_hours (hour timestamptz NOT NULL)
 
 -- A credit that a refund takes also makes a refund of the outgoing payment with the same id. That
 -- can be in an earlier hour, if the refund was completed by the claim of a claimable balance.
+-- PostgreSQL inlines this function, and OFFSET 0 keeps it to one lookup for each such credit.
+CREATE FUNCTION hour_of_refund(credit_id text, payment_id text) RETURNS SETOF timestamptz LANGUAGE sql STABLE AS $$
+    SELECT hour_of(closed_at) FROM account_entries WHERE entry_id = $1 AND starts_with($2, 'refund@') OFFSET 0
+$$;
+
 CREATE FUNCTION note_hours_of_credits() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     INSERT INTO changed_hours SELECT hour_of(coalesce(closed_at, recorded_at)) FROM changed
-    UNION SELECT hour_of(closed_at) FROM account_entries WHERE entry_id = ANY(array(
-        SELECT credit_id FROM changed WHERE starts_with(payment_id, 'refund@')));
+    UNION SELECT hour FROM changed, hour_of_refund(credit_id, payment_id) AS hour;
     RETURN NULL;
 END $$;
 
@@ -43,8 +47,7 @@ BEGIN
                asset, amount, payment_id, standing
         FROM (TABLE old_rows UNION ALL TABLE new_rows) AS either
         GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 HAVING count(*) = 1) AS differing
-    UNION SELECT hour_of(closed_at) FROM account_entries WHERE entry_id = ANY(array(
-        SELECT credit_id FROM new_rows WHERE starts_with(payment_id, 'refund@')));
+    UNION SELECT hour FROM new_rows, hour_of_refund(credit_id, payment_id) AS hour;
     RETURN NULL;
 END $$;
 
