@@ -25,7 +25,12 @@ groups:
         annotations:
           summary: "{{ $labels.service }} is over 1,000 records behind on {{ $labels.topic }}."
 
-      # While nothing is pending no source is asked, and its last known ledger only grows older.
+      - alert: CounterfoilSourcesFailing
+        expr: min by (job, network) (counterfoil_source_failing_seconds) > 15
+        labels: { severity: critical }
+        annotations:
+          summary: "No source can be read for {{ $labels.network }}, so its payments wait."
+
       - alert: CounterfoilSourceLagging
         expr: |
           max by (job, network, source) (counterfoil_source_lag_seconds) > 120
@@ -74,6 +79,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.loop }} in {{ $labels.instance }} has done no work for 30 seconds."
+
+      - alert: CounterfoilUnexpectedErrors
+        expr: increase(counterfoil_unexpected_errors_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has met an error in its own code. Its log has the cause."
 
       - alert: CounterfoilQueueDelayed
         expr: max by (job, service, queue) (counterfoil_queue_delay_seconds) > 45

@@ -92,11 +92,12 @@ async def test_a_failing_loop_is_blocked_but_only_a_crashing_one_is_restarted(er
     assert (heartbeat.stalled, heartbeat.blocked_s) == (False, 0)
 
 
-def test_logs_are_json_and_hold_no_secret_or_address():
+def test_logs_are_json_hold_no_secret_or_address_and_count_our_errors():
     script = f"""
 import logging, structlog
 from stellar_sdk import Keypair
 from counterfoil_chassis.runtime.logs import configure_logs
+from prometheus_client import REGISTRY
 from counterfoil_chassis.runtime.settings import ServiceSettings
 configure_logs("notes", ServiceSettings(_env_file=None, port=0, kafka_bootstrap="k",
     tokens={TOKENS!r}, database_url="postgresql://notes:pass%2Fword-1@db/notes"))
@@ -106,10 +107,13 @@ try:
 except ValueError:
     structlog.get_logger().exception("failed", detail=[leak])
     logging.getLogger("library").exception(leak)
+structlog.get_logger().warning("outage")
+print(REGISTRY.get_sample_value("counterfoil_unexpected_errors_total"))
 """
-    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
-    ours, theirs = map(json.loads, output.splitlines())
+    ours, theirs, _ = map(json.loads, ran.stderr.splitlines())
+    assert float(ran.stdout) == 1
     clean = "to [address removed] [secret removed] [secret removed] [secret removed]"
     assert (ours["detail"], theirs["event"]) == (repr([clean]), clean)
     assert ours["exception"].endswith(clean)

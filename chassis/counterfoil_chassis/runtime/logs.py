@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import orjson
 import structlog
+from prometheus_client import Counter
 from pydantic import BaseModel, SecretStr
 from structlog.typing import EventDict, Processor
 
@@ -15,6 +16,18 @@ from counterfoil_chassis.runtime.settings import ServerSettings
 from counterfoil_contracts.redaction import SECRET_MARK, scrub
 
 _SHORTEST_SECRET = 8
+
+UNEXPECTED_ERRORS = Counter(
+    "counterfoil_unexpected_errors",
+    "Errors of our own code, each of which is logged. Outages and bad input are not counted.",
+)
+
+
+def _count_errors(_: object, __: str, event: EventDict) -> EventDict:
+    """An error that delays only one payment fails no health check, so an alert must report it."""
+    if event["level"] == "error":
+        UNEXPECTED_ERRORS.inc()
+    return event
 
 
 def _secrets_in(value: object) -> Iterator[str]:
@@ -57,7 +70,7 @@ def configure_logs(service: str, settings: ServerSettings) -> None:
         structlog.processors.format_exc_info,
     ]
     structlog.configure(
-        processors=[*shared, render],
+        processors=[*shared, _count_errors, render],
         wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )

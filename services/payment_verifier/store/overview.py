@@ -30,6 +30,11 @@ SOURCE_HEALTHY = Gauge(
     "1 if a source's last answer was usable and its ledgers are recent.",
     ["network", "source"],
 )
+SOURCE_FAILING = Gauge(
+    "counterfoil_source_failing_seconds",
+    "How long a source had been failing, or showing no new ledger, when it was last asked.",
+    ["network", "source"],
+)
 SOURCE_LAG = Gauge(
     "counterfoil_source_lag_seconds",
     "How old a source's latest ledger was when it was last reported.",
@@ -101,21 +106,27 @@ async def refresh_gauges(db: Database, *, live: bool) -> None:
     UNDELIVERED.set(figures.undelivered_webhooks)
     for queue, delay_s in (await db.fetch(sql.overview.QUEUE_DELAYS_S, WEBHOOKS))[0].items():
         QUEUE_DELAY.labels(db.schema, queue).set(max(delay_s or 0, 0))
-    SOURCE_HEALTHY.clear()
-    SOURCE_LAG.clear()
+    failing = {(row[0], row[1]): row[2] for row in await db.fetch(sql.overview.SECONDS_FAILING)}
+    for gauge in (SOURCE_HEALTHY, SOURCE_FAILING, SOURCE_LAG):
+        gauge.clear()
     for each in figures.sources:
-        SOURCE_HEALTHY.labels(each.network, each.source).set(each.healthy)
+        name, lag_s = (each.network, each.source), _lag_s(each)
+        SOURCE_HEALTHY.labels(*name).set(each.healthy)
+        stalled_s = lag_s if lag_s > _STALLED_AFTER_S else 0
+        SOURCE_FAILING.labels(*name).set(max(failing.get(name) or 0, stalled_s))
         if each.latest_closed_at:
-            lag = each.reported_at - each.latest_closed_at
-            SOURCE_LAG.labels(each.network, each.source).set(max(lag.total_seconds(), 0))
+            SOURCE_LAG.labels(*name).set(lag_s)
+
+
+def _lag_s(source: SourceView) -> float:
+    closed_at = source.latest_closed_at or source.reported_at
+    return max((source.reported_at - closed_at).total_seconds(), 0)
 
 
 def _unless_stalled(source: SourceView) -> SourceView:
     """A source that answers but shows no new ledgers cannot confirm a payment."""
-    if source.healthy and source.latest_closed_at:
-        lag_s = (source.reported_at - source.latest_closed_at).total_seconds()
-        if lag_s > _STALLED_AFTER_S:
-            source.healthy, source.problem = False, f"its latest ledger is {lag_s:,.0f} s old"
+    if source.healthy and (lag_s := _lag_s(source)) > _STALLED_AFTER_S:
+        source.healthy, source.problem = False, f"its latest ledger is {lag_s:,.0f} s old"
     return source
 
 

@@ -23,6 +23,8 @@ CASES = {
     "Stalled": ("counterfoil_stalled_loops", 0, 1),
     "LoopBlocked": ("counterfoil_loop_blocked_seconds", 20, 40),
     "QueueDelayed": ("counterfoil_queue_delay_seconds", 30, 60),
+    "SourcesFailing": ("counterfoil_source_failing_seconds", 10, 20),
+    "UnexpectedErrors": ("counterfoil_unexpected_errors_total", 3, "4+1x60"),
     "Down": ("up", 1, 0),
 }
 A_PENDING_PAYMENT = {
@@ -50,13 +52,14 @@ def test_the_configuration_is_valid(promtool, tmp_path):
 
 def test_each_alert_fires_past_its_threshold_and_not_before(promtool, tmp_path):
     def two_replicas(alert, metric, quiet, firing):
+        firing = firing if isinstance(firing, str) else f"{firing}+0x60"
         count = f'count(count by (job) (ALERTS{{alertname="{alert}", alertstate="firing"}}))'
         return {
             "interval": "1m",
             "input_series": [
                 {
                     "series": f'{metric}{{job="counterfoil", instance="{instance}"}}',
-                    "values": f"{quiet}+0x59 {firing}+0x60",
+                    "values": f"{quiet}+0x59 {firing}",
                 }
                 for instance in "ab"
             ]

@@ -1,6 +1,6 @@
 """What support and operators are shown, and what guards an action on it."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -139,3 +139,20 @@ async def test_a_payment_is_found_by_its_payer(rig):
     await submit(rig, card())
     await decide(rig, "pay-1", lambda reference: paid(reference, payer="GPAYER"))
     assert (await rig.get("/v1/search", q=" GPAYER\n"))["order_ids"] == ["order-1"]
+
+
+async def test_a_source_counts_as_failing_only_between_failures_with_no_answer_among_them(rig):
+    async def failing_s(at, *, healthy=None, closed_at=None):
+        await set_clock(rig.db, at)
+        if healthy is not None:
+            report = SourceHealth("testnet", "a", healthy, None, 9, closed_at)
+            await rig.payments.report_sources([report])
+        gauge = 'counterfoil_source_failing_seconds{network="testnet",source="a"} '
+        return float((await rig.api.get("/metrics")).text.partition(gauge)[2].split()[0])
+
+    assert [await failing_s(0, healthy=False), await failing_s(20)] == [0, 0]
+    assert await failing_s(30, healthy=False) == 30
+    assert [await failing_s(40, healthy=True), await failing_s(50, healthy=False)] == [0, 0]
+    closed_at = datetime(2027, 1, 1, 0, 1, tzinfo=UTC)
+    assert await failing_s(110, healthy=True, closed_at=closed_at) == 0
+    assert await failing_s(130, healthy=True, closed_at=closed_at) == 70

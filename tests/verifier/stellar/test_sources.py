@@ -7,6 +7,7 @@ from counterfoil_sandbox.simulators.faults import Fault
 from counterfoil_sandbox.simulators.stellar import Node, stellar_simulator
 from payment_verifier.rails.stellar.probe import check_endpoints
 from payment_verifier.rails.stellar.settings import PASSPHRASES, StellarSettings
+from payment_verifier.store import sql
 from tests.verifier.core.rig import open_rig
 from tests.verifier.stellar.world import CONFIRMED, PENDING
 
@@ -37,6 +38,16 @@ async def test_a_failing_source_is_passed_over_and_later_used_again(stopped):
     await world.skip(600)
     await world.send(landed(world, "c"))
     assert await world.health() == {port(first): None, port(second): None}
+
+
+async def test_an_outage_soon_passes_the_alerts_threshold(world):
+    world.sim.faults.add(Fault(status=500, times=None))
+    await world.send(landed(world))
+
+    await world.run(40)
+
+    [(_, _, failing_s)] = await world.db.fetch(sql.overview.SECONDS_FAILING)
+    assert failing_s > 15
 
 
 async def test_a_second_source_has_what_a_stalled_one_lacks(stopped):

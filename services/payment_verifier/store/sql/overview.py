@@ -73,15 +73,26 @@ SELECT kind, status, count(*),
 FROM adjustments GROUP BY kind, status ORDER BY kind, status
 """
 
-SOURCES = "SELECT * FROM source_health ORDER BY network, source"
+SOURCES = """
+SELECT network, source, healthy, problem, latest_ledger, latest_closed_at, reported_at
+FROM source_health ORDER BY network, source
+"""
+
+# It is counted up to the last report and not to now, so that one failure does not grow by itself.
+SECONDS_FAILING = """
+SELECT network, source, date_part('epoch', reported_at - failing_since) FROM source_health
+"""
 
 # Replicas know of different ledgers, so the one that closed last is kept.
 REPORT_SOURCES = """
 INSERT INTO source_health
-SELECT *, clock()
+SELECT *, clock(), CASE WHEN NOT healthy THEN clock() END
 FROM unnest($1::text[], $2::text[], $3::bool[], $4::text[], $5::bigint[], $6::timestamptz[])
+    AS report (network, source, healthy)
 ON CONFLICT (network, source) DO UPDATE
 SET healthy = excluded.healthy, problem = excluded.problem, reported_at = excluded.reported_at,
+    failing_since = CASE WHEN NOT excluded.healthy
+                         THEN least(source_health.failing_since, excluded.failing_since) END,
     latest_ledger = CASE WHEN excluded.latest_closed_at < source_health.latest_closed_at
                          THEN source_health.latest_ledger
                          ELSE coalesce(excluded.latest_ledger, source_health.latest_ledger) END,

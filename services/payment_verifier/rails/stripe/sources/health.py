@@ -8,7 +8,8 @@ from payment_verifier.rails.stripe.rules.objects import Failure
 
 KEY_REFUSED = "stripe_key_refused"
 
-_REPORT_EVERY_S = 30.0
+# Failures are reported more often, because an alert waits for the report of a later one.
+_REPORT_EVERY_S, _REPORT_FAILURES_EVERY_S = 30.0, 5.0
 
 
 class Health:
@@ -37,7 +38,8 @@ class Health:
         if purpose not in ("read", "sweep"):
             return
         healthy = not (refused or down)
-        if healthy != self._healthy or time.monotonic() - self._reported_at > _REPORT_EVERY_S:
+        every_s = _REPORT_EVERY_S if healthy else _REPORT_FAILURES_EVERY_S
+        if healthy != self._healthy or time.monotonic() - self._reported_at > every_s:
             self._healthy, self._reported_at = healthy, time.monotonic()
             problem = failure.code if failure and not healthy else None
             report = SourceHealth(self._network, self.source, healthy, problem)
