@@ -4,12 +4,13 @@ import pytest
 
 from counterfoil_chassis.kafka.storing import MAX_OWN_ERRORS, store_batch
 from counterfoil_chassis.kafka.subscription import Record, Subscription
+from counterfoil_chassis.review.dead_letters import replay_our_errors
 from tests.chassis import notes
 from tests.chassis.notes import Note, note
 from tests.chassis.test_kafka import stored
 
 
-async def offer(db, *ids, error=KeyError, first_offset=0, **options):
+def failing_on_bad_notes(error=KeyError):
     """Storing raises `error` for each note whose id starts with "bad"."""
 
     async def store(tx, batch):
@@ -17,9 +18,13 @@ async def offer(db, *ids, error=KeyError, first_offset=0, **options):
             raise error
         await notes.store(tx, batch)
 
+    return Subscription(Note, store)
+
+
+async def offer(db, *ids, error=KeyError, first_offset=0, **options):
     values = [each if isinstance(each, bytes) else note(each) for each in ids]
     records = [Record(0, n, None, value) for n, value in enumerate(values, first_offset)]
-    await store_batch(db, Subscription(Note, store), records, **options)
+    await store_batch(db, failing_on_bad_notes(error), records, **options)
 
 
 async def letters(db):
@@ -67,3 +72,16 @@ async def test_code_that_fails_on_one_kind_of_record_is_soon_held_and_keeps_the_
 
     assert len(await letters(db)) == MAX_OWN_ERRORS
     assert await stored(db) == [f"good-{n}" for n in range(MAX_OWN_ERRORS)]
+
+
+async def test_a_record_that_our_code_failed_on_is_stored_once_the_code_is_mended(db):
+    await offer(db, "bad-1", b"{", "bad-discarded", "good")
+    await db.execute("UPDATE dead_letters SET state = 'discarded' WHERE \"offset\" = 2")
+
+    await replay_our_errors(db, [failing_on_bad_notes()])
+    assert await stored(db) == ["good"]
+    await replay_our_errors(db, [notes.SUBSCRIPTION])
+
+    assert await stored(db) == ["bad-1", "good"]
+    states = await db.fetch('SELECT state, version FROM dead_letters ORDER BY "offset"')
+    assert list(map(tuple, states)) == [("replayed", 2), ("open", 1), ("discarded", 1)]

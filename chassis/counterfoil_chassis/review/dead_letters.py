@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import asyncpg
+import structlog
 from fastapi import APIRouter
 
-from counterfoil_chassis.db.database import Database, is_bad_data
+from counterfoil_chassis.db.database import Database, is_bad_data, is_outage
 from counterfoil_chassis.db.transaction import Transaction
 from counterfoil_chassis.http.auth import Operator, Support, shown_to
 from counterfoil_chassis.http.paging import Cursor, Limit, RowId, page
@@ -57,6 +58,30 @@ SET state = $2, version = version + 1, settled_at = CASE WHEN $2 <> 'open' THEN 
 WHERE id = $1
 """
 _SET_REASON = "UPDATE dead_letters SET cause = $2, field = $3, detail = $4 WHERE id = $1"
+
+_OF_OUR_ERRORS = """
+SELECT id FROM dead_letters
+WHERE state = 'open' AND cause = 'our_error' AND NOT redacted
+    AND received_at > clock() - interval '1 day'
+ORDER BY id
+"""
+
+log = structlog.get_logger()
+
+
+async def replay_our_errors(db: Database, subscriptions: Sequence[Subscription[Any]]) -> None:
+    """Offers again the records that our code failed on, since a deploy may have mended it."""
+    for (letter_id,) in await db.fetch(_OF_OUR_ERRORS):
+        try:
+            async with db.transaction() as tx:
+                still_open = f"{_ONE} AND state = 'open' AND NOT redacted FOR UPDATE"
+                if letter := await tx.fetchrow(still_open, letter_id):
+                    reason = "An error of ours had refused it."
+                    await replay_letter(tx, subscriptions, letter, None, reason)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            log.warning("dead_letter_still_fails", letter_id=letter_id, error=type(error).__name__)
 
 
 async def count_open_dead_letters(db: Database) -> list[DeadLetterCount]:
@@ -138,7 +163,7 @@ async def replay_letter(
     tx: Transaction,
     subscriptions: Sequence[Subscription[Any]],
     letter: asyncpg.Record,
-    operator: str,
+    operator: str | None,
     reason: str,
 ) -> bool:
     """Says whether it was taken. The letter must be open and locked."""
@@ -166,7 +191,7 @@ async def _lock_open(tx: Transaction, letter_id: int, action: Action) -> asyncpg
 
 
 async def _record_replay(
-    tx: Transaction, letter_id: int, operator: str, reason: str, refusal: Refusal | None
+    tx: Transaction, letter_id: int, operator: str | None, reason: str, refusal: Refusal | None
 ) -> None:
     subject = dead_letter_subject(letter_id)
     await tx.execute(_SET_STATE, letter_id, "open" if refusal else REPLAYED)

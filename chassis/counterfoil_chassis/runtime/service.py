@@ -22,7 +22,7 @@ from counterfoil_chassis.kafka.consumer import consume
 from counterfoil_chassis.kafka.relay import BLOCKED_RELAY, Relay
 from counterfoil_chassis.kafka.subscription import Subscription
 from counterfoil_chassis.review.cases import BeforeDismissal, case_routes
-from counterfoil_chassis.review.dead_letters import dead_letter_routes
+from counterfoil_chassis.review.dead_letters import dead_letter_routes, replay_our_errors
 from counterfoil_chassis.review.operators import operator_routes
 from counterfoil_chassis.runtime.health import health_routes
 from counterfoil_chassis.runtime.logs import configure_logs
@@ -136,6 +136,7 @@ async def _loops(
         start_reader("database", lambda heartbeat: db.monitor(heartbeat.beat)),
         start_worker(Worker(RELAY, relay.step)),
         start_worker(Worker(BLOCKED_RELAY, blocked_relay.retry_blocked)),
+        start_worker(Worker("replays", partial(replay_our_errors, db, parts.subscriptions))),
         *(
             start_reader(s.model.topic, partial(consume, db, settings, s))
             for s in parts.subscriptions
