@@ -89,12 +89,34 @@ async def test_everything_works_through_pgbouncer(tool, database_url, mode, monk
                 assert stranger.execute("SHOW statement_timeout").fetchone() == ("0",)
 
 
-async def test_one_url_with_several_hosts_and_libpq_options_works_everywhere(database_url):
+@pytest.mark.parametrize("in_query", [False, True])
+async def test_one_url_with_several_hosts_and_libpq_options_works_everywhere(
+    database_url, in_query
+):
     options = "channel_binding=prefer&connect_timeout=2&keepalives=1&keepalives_idle=30"
-    url = f"{at(database_url, free_port(), urlsplit(database_url).port)}?{options}"
+    dead, live = free_port(), urlsplit(database_url).port
+    url = f"{at(database_url, dead, live)}?{options}"
+    if in_query:
+        url = f"{at(database_url)}?{options}&host={HOST},{HOST}&port={dead},{live}"
     assert await asyncio.to_thread(migrate, url, "notes", SERVICE.migrations) == MIGRATIONS
     async with open_database(url, "notes") as db:
         assert await db.fetchval("SELECT count(*) FROM cases") == 0
+
+
+@pytest.mark.parametrize(
+    ("url", "servers"),
+    [
+        ("u@/db?host=a,b&port=1,2", ["a:1", "b:2"]),
+        ("u@/db?host=a,::1&port=1", ["a:1", "[::1]:1"]),
+        ("u@a,b:9/db?port=1,2", ["a:1", "b:2"]),
+        ("u@a:1/db?host=/run/postgresql", ["%2Frun%2Fpostgresql:1"]),
+        ("u@[::1],b:2/db", ["[::1]", "b:2"]),
+        ("u@/db?port=1", [""]),
+    ],
+)
+def test_each_server_is_tried_alone_however_the_url_lists_them(url, servers):
+    urls, _ = connector._parse(f"postgresql://{url}")
+    assert [urlsplit(each).netloc for each in urls] == [f"u@{server}" for server in servers]
 
 
 async def test_a_silent_host_does_not_hide_the_next(database_url, monkeypatch):

@@ -1,8 +1,10 @@
 """Connects to the writable server that a libpq URL names, directly or through a pooler."""
 
+import re
 import ssl
+from itertools import cycle
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, urlencode
 
 import asyncpg
 
@@ -121,4 +123,16 @@ def _parse(url: str) -> tuple[list[str], dict[str, Any]]:
         if "sslcert" in kept:
             context.load_cert_chain(kept["sslcert"], kept.get("sslkey"), kept.get("sslpassword"))
     ending = f"{slash}{database}?{urlencode(kept)}"
-    return [f"{scheme}{slashes}{user}{at}{host}{ending}" for host in hosts.split(",")], options
+    urls = [f"{scheme}{slashes}{user}{at}{server}{ending}" for server in _servers(hosts, given)]
+    return urls, options
+
+
+def _servers(in_address: str, query: dict[str, str]) -> list[str]:
+    """Each host with its port. As in libpq, lists in the query replace those in the address."""
+    hosts = [re.sub(r":\d*$", "", each) for each in in_address.split(",")]
+    ports = ["".join(re.findall(r":(\d+)$", each)) for each in in_address.split(",")]
+    if "host" in query:
+        hosts = [f"[{h}]" if ":" in h else quote(h, safe="") for h in query["host"].split(",")]
+    if "port" in query:
+        ports = query["port"].split(",")
+    return [f"{host}:{port}" if host and port else host for host, port in zip(hosts, cycle(ports))]
