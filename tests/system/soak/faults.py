@@ -18,17 +18,11 @@ from counterfoil_sandbox.simulators.stellar import keypair
 from counterfoil_sandbox.stack import SERVICES
 from tests.system.soak.rig import AWAY, SKEWED, database
 from tests.system.soak.shop import tries
-from tests.system.soak.stalls import STALL_S
+from tests.system.soak.stalls import CONSUMED, STALL_S
 
 POISON_KEY = "poison"
 WEIGHTS = {}
 
-CONSUMED = {
-    Topic.PAYMENTS_SUBMITTED: "verifier",
-    Topic.STRIPE_EVENTS: "verifier",
-    Topic.PAYMENTS_CONFIRMED: "receipts",
-    Topic.EMAIL_EVENTS: "receipts",
-}
 _CLOCK = """
 CREATE OR REPLACE FUNCTION {}.clock() RETURNS timestamptz LANGUAGE sql STABLE
 AS $$ SELECT statement_timestamp() + interval '{} seconds' $$;
@@ -344,7 +338,11 @@ async def mail_defers(saboteur, rng):
 
 @fault(6)
 async def fulfilment_fails(saboteur, rng):
-    saboteur.rig.fulfilment.mishaps += rng.choices((429, 500, 503, "lose_reply"), k=60)
+    """It ends by time too, because a failing endpoint is only probed, and gets few requests."""
+    mishaps = saboteur.rig.fulfilment.mishaps
+    mishaps += rng.choices((429, 500, 503, "lose_reply"), k=60)
+    await asyncio.sleep(rng.uniform(2, 20))
+    mishaps.clear()
 
 
 @fault(8)

@@ -58,7 +58,7 @@ async def soak(directory, *, seed, payments, fault_count, say):
         shop = Shop(rig, seed)
         saboteur = faults.Saboteur(shop, seed)
         load = Load(shop, seed, regulars=min(payments // 10 + 1, 3000))
-        watching = asyncio.create_task(stalls.watch(shop, rig.stalls))
+        watching = asyncio.create_task(stalls.watch(rig, rig.stalls))
         try:
             await load.open()
             earlier = await _storm(load, saboteur, payments, fault_count, say)
@@ -67,6 +67,8 @@ async def soak(directory, *, seed, payments, fault_count, say):
             record, violations = await inspection.audit_at_rest(
                 shop, within_s=CALM_S, earlier=earlier, progress=lambda left: say(f"left: {left}")
             )
+            if watching.done():
+                watching.result()  # It has failed, and so has not been watching.
             unreconciled = await books.unreconciled(shop, refunded(record), within_s=CALM_S / 2)
             seconds_to_confirm = await inspection.seconds_to_confirm(rig)
             spoiled = [

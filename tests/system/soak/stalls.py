@@ -2,19 +2,31 @@
 
 import asyncio
 import re
+from collections import Counter
 from contextlib import suppress
 from time import monotonic
 
 import httpx
 import yaml
+from aiokafka import AIOKafkaConsumer, errors
 from prometheus_client.parser import text_string_to_metric_families
 
+from counterfoil_chassis.kafka.aiokafka_internals import close_consumer
+from counterfoil_contracts.topics import Topic
 from counterfoil_sandbox.stack import SERVICES
 from tests.support.paths import ROOT
 from tests.system.audit.record import Stall
 from tests.system.soak.rig import AWAY, database
 
-STALL_S = 60
+STALL_S, LOOK_EVERY_S = 60, 2
+
+CONSUMED = {
+    Topic.PAYMENTS_SUBMITTED: "verifier",
+    Topic.STRIPE_EVENTS: "verifier",
+    Topic.PAYMENTS_CONFIRMED: "receipts",
+    Topic.EMAIL_EVENTS: "receipts",
+}
+_RECORDS_READ = "SELECT coalesce(sum(next_offset), 0) FROM {}.positions WHERE topic = $1"
 
 # For each service's queue, whatever is first in it. A queue stands still while that is unchanged.
 _HEADS = {
@@ -37,26 +49,43 @@ def _immediate_alerts():
             yield rule["alert"], simple[1], int(simple[2])
 
 
-async def watch(shop, stalls):
+async def watch(rig, stalls):
     """Runs until cancelled."""
     first_seen, noted = {}, set()
     while True:
         with suppress(*AWAY):
-            for head in (await _heads(shop)).items():
+            for head in (await _heads(rig)).items():
                 waited_s = monotonic() - first_seen.setdefault(head, monotonic())
                 if head[1] is not None and waited_s > STALL_S and head not in noted:
                     noted.add(head)
                     service, queue = head[0]
-                    stalls.append(Stall(f"{service} {queue}", await _signals(shop.rig, service)))
-        await asyncio.sleep(2)
+                    stalls.append(Stall(f"{service} {queue}", await _signals(rig, service)))
+        await asyncio.sleep(LOOK_EVERY_S)
 
 
-async def _heads(shop):
-    acknowledged = sum(asked.acknowledged for asked in shop.asked.values())
-    async with database(shop.rig) as db:
+async def _heads(rig):
+    lengths = await _topic_lengths(rig)
+    async with database(rig) as db:
         heads = {queue: await db.fetchval(query) for queue, query in _HEADS.items()}
-        stored = await db.fetchval("SELECT count(*) FROM verifier.payments")
-    return heads | {("verifier", "intake"): stored if stored < acknowledged else None}
+        for topic, length in lengths.items():
+            read = await db.fetchval(_RECORDS_READ.format(CONSUMED[topic]), topic)
+            heads[CONSUMED[topic], topic] = read if read < length else None
+    return heads
+
+
+async def _topic_lengths(rig):
+    """Empty while Kafka cannot say."""
+    topics, lengths = {rig.client.topic(topic): topic for topic in CONSUMED}, Counter()
+    consumer = AIOKafkaConsumer(*topics, bootstrap_servers=rig.stack.endpoints["kafka"])
+    try:
+        with suppress(errors.KafkaError, TimeoutError):
+            async with asyncio.timeout(5):
+                await consumer.start()
+                for partition, end in (await consumer.end_offsets(consumer.assignment())).items():
+                    lengths[topics[partition.topic]] += end
+    finally:
+        await close_consumer(consumer)
+    return lengths
 
 
 async def _signals(rig, service):
