@@ -103,9 +103,9 @@ class Checker:
 
     async def _check_fresh(self, batch: Batch) -> None:
         arrivals = [payment for payment in batch if payment.checks == 1]
-        self.follower.note_arrivals(
-            self.feeds.note_arrivals(arrivals), by_feed=any(map(self.feeds.covers, arrivals))
-        )
+        weight = self.feeds.note_arrivals(arrivals)
+        by_feed = any(map(self.feeds.covers, arrivals))
+        self.follower.note_arrivals(len(arrivals), weight=weight, by_feed=by_feed)
         await self._backlog.settle_recently_read(batch)
         await self._rule_out_by_feed(batch)
         conditions = self.follower.conditions()

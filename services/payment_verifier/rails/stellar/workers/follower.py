@@ -95,10 +95,13 @@ class Follower:
         run = self._run
         return run is None or ledger <= run.first_ledger or ledger < run.next_ledger - 1
 
-    def note_arrivals(self, count: int, *, by_feed: bool) -> None:
-        """A low budget is no reason to follow the ledgers if a feed finds the payments for less."""
+    def note_arrivals(self, count: int, *, weight: int, by_feed: bool) -> None:
+        """`weight` is how many of the new payments count as a reason to follow the ledgers.
+
+        A low budget is no such reason if a feed finds the payments for less.
+        """
         now = self._network.clock()
-        self._demand.note_arrivals(count, now, low_budget=self._network.low_budget and not by_feed)
+        self._demand.note_arrivals(weight, now, low_budget=self._network.low_budget and not by_feed)
         if self._run:
             self._run.timer.arrivals += count
         self._wake_if_needed(now)

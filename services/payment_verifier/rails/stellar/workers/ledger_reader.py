@@ -140,7 +140,6 @@ class LedgerReader:
     async def _read(self, ledger: int, everywhere: bool) -> Source | None:
         number, width = self._next_page.pop(ledger, 0), 1
         settling: list[asyncio.Task[None]] = []
-        read: dict[str, Listed] = {}
         ended = False
         try:
             while True:
@@ -154,15 +153,13 @@ class LedgerReader:
                         return None
                     listed = _by_hash(source, records)
                     self._recent.add(listed)
-                    read |= listed
+                    # Each page is settled while the others are fetched or wait for PostgreSQL.
+                    settling.append(asyncio.create_task(self._settle_watched(listed)))
                     self.pages_read += 1
                     number += 1
                     if ended := len(records) < PAGE_SIZE:
                         self._usual_pages = number
                         return source
-                # These pages' payments are settled while the next ones are fetched and settled.
-                settling.append(asyncio.create_task(self._settle_watched(read)))
-                read = {}
                 # A source does not say how many pages a ledger has, so we guess from the last one.
                 likely = self._usual_pages - number if self._usual_pages > number else number
                 width = 1 if self._network.low_budget else min(likely, _PAGES_AT_ONCE)
@@ -172,8 +169,6 @@ class LedgerReader:
             if _cancelled():
                 for task in settling:
                     task.cancel()
-            else:
-                settling.append(asyncio.create_task(self._settle_watched(read)))
             for fault in await asyncio.gather(*settling, return_exceptions=True):
                 if isinstance(fault, Exception):
                     raise fault
