@@ -75,7 +75,7 @@ def run_until_stopped(running: AbstractAsyncContextManager[str]) -> None:
             # Batches make many short-lived objects, so collect less often, and never scan the
             # objects that were loaded at start-up.
             gc.freeze()
-            gc.set_threshold(50_000)
+            gc.set_threshold(200_000)
             await asyncio.Event().wait()
 
     async def main() -> None:
