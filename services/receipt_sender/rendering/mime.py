@@ -5,13 +5,11 @@ the CPU, which would double the cost of a receipt.
 """
 
 import binascii
-from email.generator import BytesGenerator
 from email.header import Header
 from email.message import Message
 from email.mime.application import MIMEApplication
 from email.policy import Compat32
 from email.utils import format_datetime, quote
-from io import BytesIO
 
 from receipt_sender.domain.addresses import one_line
 from receipt_sender.domain.email import Attachment, Email, Mailbox
@@ -28,12 +26,6 @@ class _Unfolded(Compat32):
         if value.isascii() and value.isprintable():
             return f"{name}: {value}{self.linesep}".encode()
         return super().fold_binary(name, value)
-
-
-class _Generator(BytesGenerator):
-    def _write_lines(self, lines: str) -> None:
-        """The library would write each line separately. Our bodies end their lines with LF only."""
-        self.write(lines.replace("\n", "\r\n"))
 
 
 _POLICY = _Unfolded(linesep="\r\n", max_line_length=None)
@@ -58,9 +50,7 @@ def to_mime(email: Email) -> bytes:
     message["Message-ID"] = email.message_id
     for name, value in AUTOMATIC_HEADERS.items():
         message[name] = value
-    written = BytesIO()
-    _Generator(written, mangle_from_=False, policy=_POLICY).flatten(message)
-    return written.getvalue()
+    return message.as_bytes(policy=_POLICY)
 
 
 def _multipart(subtype: str, boundary: str, parts: list[Message]) -> Message:
