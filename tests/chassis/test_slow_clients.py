@@ -1,6 +1,7 @@
 """Slow clients on real sockets. The limits are shrunk, and nothing is timed."""
 
 import asyncio
+import tracemalloc
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import pytest
@@ -111,6 +112,72 @@ async def test_unfinished_bodies_share_one_allowance(serve):
 
         assert await status((await site.send(post(90_000, 90_000)))[0]) == 200
         assert [await status(reader) for reader in slow[:7]] == [None] * 7
+
+
+MANY, SENT = 100, 60_000
+PADDED = GET[:-2] + b"Padding: " + b"x" * SENT
+
+
+@pytest.fixture
+def traced_bytes():
+    """Gives the bytes in use and their peak."""
+    tracemalloc.start()
+    yield tracemalloc.get_traced_memory
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [post(2 * SENT, SENT), PADDED, GET[:-2] + b"ab:\r\n" * (SENT // 5)],
+    ids=["body", "long header", "many headers"],
+)
+async def test_clients_that_all_send_at_once_take_little_more_than_the_allowance(
+    serve, traced_bytes, sent
+):
+    async with serve(MAX_UNFINISHED_BYTES=2 * SENT) as site:
+        clients = [await site.send(b"") for _ in range(MANY)]
+        assert await status((await site.send(GET))[0]) == 200
+        before, _ = traced_bytes()
+        tracemalloc.reset_peak()
+        for _, writer in clients:
+            writer.write(sent)
+        ended = asyncio.as_completed([status(reader) for reader, _ in clients])
+        for _ in range(MANY - 2):
+            assert await next(ended) in (400, None)
+
+        assert traced_bytes()[1] - before < MANY * SENT / 3
+        for _, writer in clients:
+            writer.close()
+        await asyncio.gather(*ended)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [post(SENT, SENT).replace(b"POST /", b"POST /refuse"), PADDED + b"\r\n\r\n"],
+    ids=["unread body", "long header"],
+)
+async def test_an_idle_connection_does_not_keep_its_last_request(serve, traced_bytes, sent):
+    async with serve() as site:
+        assert await status((await site.send(GET))[0]) == 200
+        before, _ = traced_bytes()
+        for _ in range(MANY):
+            assert await status((await site.send(sent))[0]) == 200
+
+        assert traced_bytes()[0] - before < MANY * SENT / 3
+
+
+async def test_a_body_counts_when_it_arrives_together_with_the_request_before_it(serve):
+    async with serve(MAX_UNFINISHED_BYTES=1000) as site:
+        before = dropped("bytes")
+        await site.send(GET + post(4000, 2000))
+        await eventually(lambda: dropped("bytes") > before)
+
+
+async def test_a_request_may_have_many_headers_but_not_thousands(serve):
+    async with serve() as site:
+        for count, expected in ((connections.MAX_HEADERS - 1, 200), (2000, 400)):
+            reader, _ = await site.send(GET[:-2] + b"a: b\r\n" * count + b"\r\n")
+            assert await status(reader) == expected
 
 
 async def test_a_few_pipelined_requests_are_answered_and_thousands_are_refused(serve):

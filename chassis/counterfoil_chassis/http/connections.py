@@ -17,8 +17,11 @@ CLIENT_TIMEOUT_S = 30.0
 # Longer than load balancers keep an idle connection, so that they are the ones to close it.
 IDLE_TIMEOUT_S = 75
 MAX_CONNECTIONS = 4000
-MAX_UNFINISHED_BYTES = 32 * 1024 * 1024
+# Room for the largest body that a setting allows. Under a flood, memory grows by a few times this.
+MAX_UNFINISHED_BYTES = 20 * 1024 * 1024
 MAX_HEAD_BYTES = 64 * 1024
+# A header takes about 100 bytes of memory, however few it took to send.
+MAX_HEADERS = 200
 MAX_PIPELINED = 16
 
 DROPPED = Counter(
@@ -60,8 +63,13 @@ class LimitedConnection(HttpToolsProtocol):
     def drop(self, limit: str) -> None:
         DROPPED.labels(limit).inc()
         self._request_ended()
+        self._abandon_request()
         self.connections.discard(self)
         self.transport.abort()
+
+    def send_400_response(self, msg: str) -> None:
+        self._abandon_request()
+        super().send_400_response(msg)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -76,9 +84,10 @@ class LimitedConnection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._request_began()
         self._head_bytes += len(data)
-        self._request_bytes += len(data)
-        self._clients.unfinished_bytes += len(data)
         super().data_received(data)
+        if self._receiving:
+            self._request_bytes += len(data)
+            self._clients.unfinished_bytes += len(data)
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The URL and headers are over {MAX_HEAD_BYTES} bytes.")
         while self._clients.unfinished_bytes > MAX_UNFINISHED_BYTES:
@@ -90,17 +99,27 @@ class LimitedConnection(HttpToolsProtocol):
         self._request_began()
         super().on_message_begin()
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if len(self.headers) >= MAX_HEADERS:
+            raise ValueError("too many headers")
+        super().on_header(name, value)
+
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
+        self._forget_head()
         self._request_ended()
         self._set_deadline()
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
+        if self.cycle.response_complete:
+            # uvicorn would keep the headers, and a body that was not read, until the next request.
+            self.cycle.body = bytearray()
+            self.cycle.scope = None  # type: ignore[assignment]
         self._set_deadline()
 
     def pause_writing(self) -> None:
@@ -121,6 +140,23 @@ class LimitedConnection(HttpToolsProtocol):
         self._clients.deadlines.pop(self, None)
         self._clients.unfinished_bytes -= self._request_bytes
         self._receiving, self._request_bytes, self._head_bytes = False, 0, 0
+
+    def _abandon_request(self) -> None:
+        """Frees what has arrived, on a connection that is being closed.
+
+        `connection_lost` is too late, because the event loop first reads from every other client.
+        """
+        self._forget_head()
+        self.parser = None  # type: ignore[assignment]
+        if self.cycle:
+            self.cycle.disconnected = True
+            # `clear` would keep the first byte of each block, so that the blocks are not reused.
+            self.cycle.body = bytearray()
+
+    def _forget_head(self) -> None:
+        """Once the headers have all arrived, the request's task has its own reference to them."""
+        self.url, self.headers = b"", []
+        self.scope = None  # type: ignore[assignment]
 
     def _set_deadline(self) -> None:
         """A request that is still arriving keeps the deadline that it began with."""
