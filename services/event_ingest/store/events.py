@@ -46,7 +46,7 @@ async def store_events(
         distinct.setdefault(event.row.event_id, event)
     if not distinct:
         return {}
-    await tx.execute(queries.SHARE_ERASURE_LOCK)
+    await tx.execute(queries.BEGIN_STORING)
     rows = columns((event.row for event in distinct.values()), len(EventRow._fields))
     inserted = {row[0] for row in await tx.fetch(queries.INSERT_EVENTS, *rows)}
     new = {event_id: event for event_id, event in distinct.items() if event_id in inserted}

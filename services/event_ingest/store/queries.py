@@ -2,8 +2,12 @@
 
 # Storing takes this lock shared and erasing takes it exclusively, so that a body cannot be stored
 # in the middle of the erasure of its address.
-SHARE_ERASURE_LOCK = "SELECT pg_advisory_xact_lock_shared('erased_addresses'::regclass::bigint)"
 TAKE_ERASURE_LOCK = "SELECT pg_advisory_xact_lock('erased_addresses'::regclass::bigint)"
+# Storing reads no queue table, so it can reuse its plans instead of making them for each batch.
+BEGIN_STORING = """
+SELECT pg_advisory_xact_lock_shared('erased_addresses'::regclass::bigint),
+    set_config('plan_cache_mode', 'force_generic_plan', true)
+"""
 
 # Returns the events that are new. The order keeps two replicas from deadlocking on repeats.
 INSERT_EVENTS = """
