@@ -33,6 +33,8 @@ from event_ingest.workers.mailbox import MailboxReader
 
 # SNS waits 15 s for our answer, which may take a certificate and a confirmation.
 SNS_TIMEOUT_S = 5.0
+# Providers take far longer than this to send an event.
+RELAY_INTERVAL_S = 0.05
 
 
 async def fetch_from_sns(http: httpx.AsyncClient, url: str) -> tuple[int, bytes]:
@@ -76,6 +78,7 @@ async def wire(
                 routers=[webhooks.webhook_routes(db, parsers), event_routes(db), eraser.router],
                 open_paths={webhooks.PREFIX: settings.webhook_max_body_bytes},
                 decided=IngestDecided,
+                relay_interval_s=RELAY_INTERVAL_S,
             )
     if mailbox:
         with suppress(*DATABASE_OUTAGES):

@@ -58,6 +58,8 @@ class Parts:
     before_dismissal: BeforeDismissal | None = None
     # The message in which its operators' decisions are published, for a restore to read back.
     decided: type[Decision] | None = None
+    # Under load, a longer interval publishes later, in fewer and cheaper batches.
+    relay_interval_s: float = Worker.interval_s
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ async def _loops(
     # These are safe to cancel at any point, because uncommitted work is done again.
     interruptible = [
         start_reader("database", lambda heartbeat: db.monitor(heartbeat.beat)),
-        start_worker(Worker(RELAY, relay.step)),
+        start_worker(Worker(RELAY, relay.step, interval_s=parts.relay_interval_s)),
         start_worker(Worker(BLOCKED_RELAY, blocked_relay.retry_blocked)),
         start_worker(Worker("replays", partial(replay_our_errors, db, parts.subscriptions))),
         *(
