@@ -55,16 +55,23 @@ SET version = excluded.version, status = excluded.status
 WHERE excluded.version > history.version
 """
 
+# An erasure of a known customer has been repeated by their id. Repeating it by their address too
+# would erase another customer who shares that address. Version 0.1 published only the address.
+_ERASED_ADDRESSES = """
+erased AS (
+    SELECT * FROM unnest($1::text[], $2::timestamptz[]) AS e (address_hash, at)
+    WHERE NOT EXISTS (SELECT FROM recipients WHERE erased_at = at)
+)"""
+
 # Customers who still have an address that was erased after they gave it.
-ERASED_SINCE_BACKUP = """
-WITH erased AS (SELECT * FROM unnest($1::text[], $2::timestamptz[]) AS e (address_hash, at))
+ERASED_SINCE_BACKUP = f"""
+WITH {_ERASED_ADDRESSES}
 SELECT customer_id FROM recipients JOIN erased USING (address_hash) WHERE updated_at < at
 """
 
-ERASE_ATTEMPTS_SINCE_BACKUP = """
-WITH emptied AS (
-    UPDATE attempts SET address = NULL, payload = NULL
-    FROM unnest($1::text[], $2::timestamptz[]) AS erased (address_hash, at)
+ERASE_ATTEMPTS_SINCE_BACKUP = f"""
+WITH {_ERASED_ADDRESSES}, emptied AS (
+    UPDATE attempts SET address = NULL, payload = NULL FROM erased
     WHERE attempts.address_hash = erased.address_hash AND started_at < at AND address IS NOT NULL
     RETURNING receipt_key
 )

@@ -238,6 +238,25 @@ async def test_a_name_that_no_send_had_used_is_erased_again(start, new_address):
     assert await replica.db.fetchval("SELECT count(recipient_name) FROM pdf_parties") == 0
 
 
+@pytest.mark.parametrize("names_customer", [True, False])
+async def test_a_shared_address_is_erased_again_only_for_whoever_asked(start, names_customer):
+    """Version 0.1 published only the address, so there the restore cannot tell who asked."""
+    replica = await start(ScriptedProvider())
+    for customer_id in ("cus-1", "cus-2"):
+        await replica.put(customer_id, email="home@example.org")
+    backup = await back_up(replica.db)
+    await set_clock(replica.db, 10)
+    await replica.api.delete("/v1/recipients/cus-1")
+
+    published = await put_back(replica.db, backup)
+    await recover(
+        replica, [e for e in published if names_customer or e[0] != RecipientsChanged.topic]
+    )
+
+    left = await replica.db.fetch("SELECT customer_id FROM recipients WHERE email IS NOT NULL")
+    assert [row[0] for row in left] == ["cus-2"] * names_customer
+
+
 async def test_an_erasure_from_before_the_backup_leaves_a_later_name_alone(start):
     replica = await start(ScriptedProvider())
     await replica.pay(1)
