@@ -68,6 +68,8 @@ class LedgerReader:
         self._payments = payments
         self._recent = RecentTransactions()
         self._settling: set[str] = set()
+        # A payment that is being settled takes many times the memory of its record in a page.
+        self._pages_settling = asyncio.Semaphore(_PAGES_AT_ONCE)
         self._reading: dict[int, asyncio.Task[Source | None]] = {}
         self._next_page: dict[int, int] = {}
         self._usual_pages = 1
@@ -183,7 +185,9 @@ class LedgerReader:
         if not read:
             return
         try:
-            await self._settle(await self._payments.find_open(self._network.name, list(read)), read)
+            async with self._pages_settling:
+                watched = await self._payments.find_open(self._network.name, list(read))
+                await self._settle(watched, read)
         except Exception:
             self.last_unusable_at = self._network.clock()
             raise
