@@ -175,9 +175,11 @@ async def test_a_body_counts_when_it_arrives_together_with_the_request_before_it
 
 async def test_a_request_may_have_many_headers_but_not_thousands(serve):
     async with serve() as site:
-        for count, expected in ((connections.MAX_HEADERS - 1, 200), (2000, 400)):
-            reader, _ = await site.send(GET[:-2] + b"a: b\r\n" * count + b"\r\n")
-            assert await status(reader) == expected
+        reader, _ = await site.send(GET[:-2] + b"a: b\r\n" * 199 + b"\r\n")
+        assert await status(reader) == 200
+        reader, _ = await site.send(GET[:-2] + b"a: b\r\n" * 2000 + b"\r\n")
+        reply = await reader.read()
+        assert (reply[9:12], reply.endswith(b"more than 200 headers.")) == (b"400", True)
 
 
 async def test_a_few_pipelined_requests_are_answered_and_thousands_are_refused(serve):

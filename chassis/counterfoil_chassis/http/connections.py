@@ -68,6 +68,8 @@ class LimitedConnection(HttpToolsProtocol):
         self.transport.abort()
 
     def send_400_response(self, msg: str) -> None:
+        if len(self.headers or ()) > MAX_HEADERS:
+            msg = f"There are more than {MAX_HEADERS} headers."
         self._abandon_request()
         super().send_400_response(msg)
 
@@ -100,9 +102,9 @@ class LimitedConnection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if len(self.headers) >= MAX_HEADERS:
-            raise ValueError("too many headers")
         super().on_header(name, value)
+        if len(self.headers) > MAX_HEADERS:
+            raise ValueError("too many headers")
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
