@@ -56,6 +56,7 @@ async def measure(lab: Lab, sheet: Sheet) -> None:
         sheet.add(str(best_queue), await task_queue(lab, payments, best_queue))
         with sheet.noting_failure():
             sheet.add(f"{SENDER}, 2 replicas", await sender(lab, payments, replicas=2))
+    sheet.add(f"{SENDER}, 64 connections", await sender(lab, payments, EMAIL_CONCURRENCY="64"))
     sheet.figures = {
         "receipts_vs_bare_smtp": sheet.median(SENDER) / sheet.median(str(best_bare)),
         "receipts_vs_task_queue": sheet.median(SENDER) / sheet.median(str(best_queue)),
