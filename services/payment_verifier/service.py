@@ -138,6 +138,7 @@ async def wire(
             refresh_gauges=refresh_gauges,
             before_dismissal=store.before_dismissal,
             decided=OperatorDecided,
+            relay_interval_s=0.01,  # A customer is waiting for each confirmation.
         )
 
 

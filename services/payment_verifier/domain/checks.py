@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from counterfoil_contracts.payments import PaymentState, Reason
@@ -10,6 +11,12 @@ from counterfoil_contracts.submission import PaymentSubmitted
 from payment_verifier.domain.verdict import Verdict
 
 Json = Mapping[str, Any]
+
+
+@lru_cache(maxsize=1024)
+def message_of(request_json: str) -> PaymentSubmitted:
+    """It is cached because a payment is read when it arrives, and again with the next ledger."""
+    return PaymentSubmitted.model_validate_json(request_json)
 
 
 @dataclass(slots=True)
@@ -42,7 +49,7 @@ class PaymentSnapshot:
     @property
     def message(self) -> PaymentSubmitted:
         if self.parsed_message is None:
-            self.parsed_message = PaymentSubmitted.model_validate_json(self.request_json)
+            self.parsed_message = message_of(self.request_json)
         return self.parsed_message
 
 

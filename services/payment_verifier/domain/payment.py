@@ -9,6 +9,7 @@ from counterfoil_contracts.money import to_decimal, to_units
 from counterfoil_contracts.payments import PaymentState, Reason, Received
 from counterfoil_contracts.submission import PaymentSubmitted
 from payment_verifier.domain import stored_verdict
+from payment_verifier.domain.checks import message_of
 from payment_verifier.domain.rail_rules import REQUEST_PREFIX, Advice, RailRules, Rails
 from payment_verifier.domain.verdict import Transfer, Verdict
 
@@ -82,7 +83,7 @@ class Payment:
     @property
     def message(self) -> PaymentSubmitted:
         if self.parsed_message is None:
-            self.parsed_message = PaymentSubmitted.model_validate_json(self.request_json)
+            self.parsed_message = message_of(self.request_json)
         return self.parsed_message
 
     @property
