@@ -55,6 +55,9 @@ EMPTY_UNLESS_EMPTIED_LATER = _EMPTY.format(
 
 # Returns the customers whose erasure is later than any that this database knew of.
 NOTE_ERASURES = """
+WITH noted AS (
+    INSERT INTO erasure_times SELECT unnest($2::timestamptz[]) ORDER BY 1 ON CONFLICT DO NOTHING
+)
 UPDATE recipients SET erased_at = given.at
 FROM (SELECT id, max(at) AS at FROM unnest($1::text[], $2::timestamptz[]) AS erasure (id, at)
       GROUP BY id) AS given

@@ -60,7 +60,7 @@ WHERE excluded.version > history.version
 _ERASED_ADDRESSES = """
 erased AS (
     SELECT * FROM unnest($1::text[], $2::timestamptz[]) AS e (address_hash, at)
-    WHERE NOT EXISTS (SELECT FROM recipients WHERE erased_at = at)
+    WHERE NOT EXISTS (SELECT FROM erasure_times AS known WHERE known.at = e.at)
 )"""
 
 # Customers who still have an address that was erased after they gave it.

@@ -245,8 +245,9 @@ async def test_a_shared_address_is_erased_again_only_for_whoever_asked(start, na
     for customer_id in ("cus-1", "cus-2"):
         await replica.put(customer_id, email="home@example.org")
     backup = await back_up(replica.db)
-    await set_clock(replica.db, 10)
-    await replica.api.delete("/v1/recipients/cus-1")
+    for at in (10, 20):
+        await set_clock(replica.db, at)
+        await replica.api.delete("/v1/recipients/cus-1")
 
     published = await put_back(replica.db, backup)
     await recover(

@@ -4,6 +4,9 @@ ALTER TABLE recipients ADD COLUMN lost boolean NOT NULL DEFAULT false CHECK (NOT
 -- The last erasure of this customer that was carried out here. It stays when they give a new address.
 ALTER TABLE recipients ADD COLUMN erased_at timestamptz;
 
+-- When each erasure of a known customer was made. The event about their address has the same time.
+CREATE TABLE erasure_times (at timestamptz PRIMARY KEY);
+
 -- A resent receipt has several attempts, so the history keeps the last status of each. A status
 -- that names no attempt has an empty id.
 ALTER TABLE history ADD COLUMN attempt_id text COLLATE "C" NOT NULL DEFAULT '',
