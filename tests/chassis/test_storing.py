@@ -75,8 +75,13 @@ async def test_code_that_fails_on_one_kind_of_record_is_soon_held_and_keeps_the_
 
 
 async def test_a_record_that_our_code_failed_on_is_stored_once_the_code_is_mended(db):
-    await offer(db, "bad-1", b"{", "bad-discarded", "good")
+    await offer(db, "bad-1", b"{", "bad-discarded", "bad-restored", "good")
     await db.execute("UPDATE dead_letters SET state = 'discarded' WHERE \"offset\" = 2")
+    await db.execute(
+        "INSERT INTO pending_decisions (event_id, event)"
+        " SELECT 'forgotten', json_build_object('letter', json_build_object("
+        "'digest', encode(digest, 'hex'))) FROM dead_letters WHERE payment_id = 'bad-restored'"
+    )
 
     await replay_our_errors(db, [failing_on_bad_notes()])
     assert await stored(db) == ["good"]
@@ -84,4 +89,4 @@ async def test_a_record_that_our_code_failed_on_is_stored_once_the_code_is_mende
 
     assert await stored(db) == ["bad-1", "good"]
     states = await db.fetch('SELECT state, version FROM dead_letters ORDER BY "offset"')
-    assert list(map(tuple, states)) == [("replayed", 2), ("open", 1), ("discarded", 1)]
+    assert list(map(tuple, states)) == [("replayed", 2), ("open", 1), ("discarded", 1), ("open", 1)]

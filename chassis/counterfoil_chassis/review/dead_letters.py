@@ -59,10 +59,13 @@ WHERE id = $1
 """
 _SET_REASON = "UPDATE dead_letters SET cause = $2, field = $3, detail = $4 WHERE id = $1"
 
+# After a restore, an operator's decision about a letter may still be waiting to be made again.
 _OF_OUR_ERRORS = """
 SELECT id FROM dead_letters
 WHERE state = 'open' AND cause = 'our_error' AND NOT redacted
     AND received_at > clock() - interval '1 day'
+    AND NOT EXISTS (
+        SELECT FROM pending_decisions WHERE strpos(event::text, encode(digest, 'hex')) > 0)
 ORDER BY id
 """
 
