@@ -116,9 +116,9 @@ async def consume(
         async with asyncio.timeout(GROUP_TIMEOUT_S):
             await broker.start()
         raise await supervisor.first_error()
-    except UnicodeDecodeError:
+    except UnicodeDecodeError as error:
         tolerate_bad_header_names()
-        raise
+        raise BatchHeld(f"a header's name on {topic} is not UTF-8") from error
     finally:
         # Without a client the lag is unknown, and its last value would be taken as true.
         LAG.remove(db.schema, topic)

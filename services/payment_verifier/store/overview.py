@@ -42,6 +42,8 @@ SOURCE_LAG = Gauge(
 )
 
 _STALLED_AFTER_S = 60
+# The latest known ledger can be 80 s old while one replica takes the probing over from another.
+_ALERT_WHEN_STALLED_S = 90
 _AGES_S = {"1 min": 60, "15 min": 900, "1 h": 3600, "1 day": 86400}
 _TIMES_S = {"1 s": 1, "5 s": 5, "15 s": 15, "1 min": 60, "15 min": 900}
 
@@ -112,7 +114,7 @@ async def refresh_gauges(db: Database, *, live: bool) -> None:
     for each in figures.sources:
         name, lag_s = (each.network, each.source), _lag_s(each)
         SOURCE_HEALTHY.labels(*name).set(each.healthy)
-        stalled_s = lag_s if lag_s > _STALLED_AFTER_S else 0
+        stalled_s = lag_s if lag_s > _ALERT_WHEN_STALLED_S else 0
         SOURCE_FAILING.labels(*name).set(max(failing.get(name) or 0, stalled_s))
         if each.latest_closed_at:
             SOURCE_LAG.labels(*name).set(lag_s)

@@ -154,5 +154,5 @@ async def test_a_source_counts_as_failing_only_between_failures_with_no_answer_a
     assert await failing_s(30, healthy=False) == 30
     assert [await failing_s(40, healthy=True), await failing_s(50, healthy=False)] == [0, 0]
     closed_at = datetime(2027, 1, 1, 0, 1, tzinfo=UTC)
-    assert await failing_s(110, healthy=True, closed_at=closed_at) == 0
-    assert await failing_s(130, healthy=True, closed_at=closed_at) == 70
+    assert await failing_s(140, healthy=True, closed_at=closed_at) == 0
+    assert await failing_s(160, healthy=True, closed_at=closed_at) == 100

@@ -8,6 +8,8 @@ from payment_verifier.rails.interface import Payments
 from payment_verifier.rails.stellar.sources.network import Network
 
 INTERVAL_S = 30.0
+# If the replica that probes dies, another takes over before its sources would seem to have stalled.
+_TRY_LEASE_S = 5.0
 # The overview calls a source unhealthy once its latest known ledger is a minute old.
 _OLDEST_LEDGER_S = 42.0
 
@@ -25,8 +27,9 @@ class HealthProbe:
             return self._due_at - now
         # A replica deletes the stored reports when it starts, so it probes once even if it does
         # not get the lease.
-        wait_s = INTERVAL_S
-        if await self._lease.acquire() or self._due_at is None:
+        held = await self._lease.acquire()
+        wait_s = INTERVAL_S if held else _TRY_LEASE_S
+        if held or self._due_at is None:
             sources = self._network.sources
             ages_s = [time.time() - max(each.closes.values(), default=0) for each in sources]
             # A source that has just shown us a new ledger in the course of its work needs no probe.
