@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -13,8 +14,11 @@ from counterfoil_chassis.kafka import progress
 from counterfoil_chassis.kafka.clients import open_admin, require_topic
 from counterfoil_chassis.kafka.consumer import group_id
 from counterfoil_chassis.kafka.positions import Log, Loss, Position, resume
+from counterfoil_chassis.kafka.republishing import ask_again
 from counterfoil_chassis.kafka.topics import create_topics
 from counterfoil_chassis.runtime.service import running
+from counterfoil_contracts.recovery import RepublishRequested
+from counterfoil_contracts.topics import Topic
 from tests.chassis.notes import SERVICE, Note, note
 from tests.chassis.test_kafka import reaches, send, stored
 from tests.support.waiting import eventually
@@ -90,6 +94,30 @@ async def test_records_deleted_while_we_were_stopped_are_a_case_and_the_rest_are
     ((kind, summary),) = await cases(db)
     assert kind == "records_lost"
     assert summary.endswith(": partition 0, offsets 1 to 3.")
+
+
+@pytest.mark.parametrize(
+    ("first_since_days", "asked_days_ago", "expected_days"),
+    [(9, 0.5, 9), (None, 0.5, None), (9, 5, 1)],
+)
+async def test_a_second_loss_asks_again_for_an_answer_that_may_have_been_lost_too(
+    db, first_since_days, asked_days_ago, expected_days
+):
+    now, repair = datetime.now(UTC), ask_again(Topic.PAYMENTS_CONFIRMED, "Asked.")
+
+    def ago(days):
+        return days and now - timedelta(days=days)
+
+    async with db.transaction() as tx:
+        await repair(tx, ago(first_since_days))
+    async with db.transaction() as tx:
+        await tx.execute("SET LOCAL session_replication_role = replica; DELETE FROM outbox")
+        await tx.execute("UPDATE evidence SET at = $1", ago(asked_days_ago))
+    async with db.transaction() as tx:
+        await repair(tx, ago(1))
+
+    request = RepublishRequested.model_validate_json(await db.fetchval("SELECT value FROM outbox"))
+    assert request.since == ago(expected_days)
 
 
 async def test_an_upgrade_a_transaction_marker_and_a_rewind_are_not_losses(db, settings):

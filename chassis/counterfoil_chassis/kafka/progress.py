@@ -133,5 +133,5 @@ class Progress(ConsumerRebalanceListener):  # type: ignore[misc]
             repair = ""
             if owed and self._subscription.repair:
                 since = min(filter(None, owed)) if all(owed) else None
-                repair = self._subscription.repair(tx, since)
+                repair = await self._subscription.repair(tx, since)
             positions.open_cases(tx, self._topic, self.topic_id, losses, repair)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from counterfoil_chassis.db.database import Database
 from counterfoil_chassis.db.transaction import Transaction, columns
-from counterfoil_chassis.kafka.subscription import Subscription
+from counterfoil_chassis.kafka.subscription import Repair, Subscription
 from counterfoil_chassis.runtime.worker import Worker
 from counterfoil_contracts.keys import event_id
 from counterfoil_contracts.message import Event
@@ -18,6 +18,15 @@ WORKER = "republish"
 PAGE_SIZE = 500
 # Events reach Kafka in the order of their commits, which is not quite that of their times.
 OVERLAP = timedelta(minutes=5)
+
+_ASKED = "republish_requested"
+
+# The answer to an earlier request may have been lost too, although newer events were read.
+# A producer that went on publishing for a day after a request has answered it.
+_STILL_OWED_SINCE = f"""
+SELECT (detail ->> 'since')::timestamptz FROM evidence
+WHERE subject = $1 AND kind = '{_ASKED}' AND at > $2::timestamptz - interval '1 day'
+"""
 
 _ADD = """
 INSERT INTO republications (event_id, topic, since)
@@ -49,14 +58,19 @@ ReadPage = Callable[[Wanted], Awaitable[tuple[Sequence[Event], str | None]]]
 """Returns the page's events as they were first published, and the next page's cursor, if any."""
 
 
-def ask_again(topic: Topic, promise: str) -> Callable[[Transaction, datetime | None], str]:
+def ask_again(topic: Topic, promise: str) -> Repair:
     """A subscription's `repair`. The case about the loss ends with `promise`."""
 
-    def repair(tx: Transaction, since: datetime | None) -> str:
-        now = datetime.now(UTC)
+    async def repair(tx: Transaction, since: datetime | None) -> str:
+        now, subject = datetime.now(UTC), f"topic/{topic}"
         request_id = event_id("republish.requested", topic, since, now)
         # An event may carry another party's time. One from the future says nothing.
-        since = since if since and since <= now else None
+        if since and since <= now:
+            starts = [row[0] for row in await tx.fetch(_STILL_OWED_SINCE, subject, since)]
+            since = min([since, *starts]) if all(starts) else None
+        else:
+            since = None
+        tx.record(subject, _ASKED, {"since": since})
         tx.publish(
             RepublishRequested(event_id=request_id, occurred_at=now, lost_topic=topic, since=since)
         )

@@ -20,6 +20,9 @@ from counterfoil_contracts.redaction import SECRET_MARK, without_secrets
 
 M = TypeVar("M", bound=Message)
 
+Repair = Callable[[Transaction, datetime | None], Awaitable[str]]
+"""Asks again for the events that Kafka has lost since a time, and says so in a sentence."""
+
 _ID: TypeAdapter[str] = TypeAdapter(Id)
 
 _INSERT_DEAD_LETTERS = """
@@ -77,8 +80,7 @@ class Subscription(Generic[M]):
     model: type[M]
     store: Callable[[Transaction, list[M]], Awaitable[Mapping[int, Refusal] | None]]
     on_dead_letters: Callable[[Transaction, list[DeadLetter]], Awaitable[None]] | None = None
-    repair: Callable[[Transaction, datetime | None], str] | None = None
-    """Asks again for the events that Kafka has lost since a time, and says so in a sentence."""
+    repair: Repair | None = None
 
 
 def dead_letter_subject(letter_id: int) -> str:
