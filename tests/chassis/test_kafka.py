@@ -18,6 +18,7 @@ from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from faststream.kafka.parser import AioKafkaBatchParser
 from prometheus_client import REGISTRY
 from pydantic import SecretStr
+from structlog.testing import capture_logs
 
 from counterfoil_chassis.kafka import consumer as chassis_consumer
 from counterfoil_chassis.kafka.clients import open_admin
@@ -149,10 +150,12 @@ async def test_no_header_loses_a_record_or_redirects_a_reply(db, settings, monke
         )
         await send(settings, *map(note, "abcd"), headers=headers)
 
-    async with running(SERVICE, settings):
-        await reaches(settings, 4)
+    with capture_logs() as logs:
+        async with running(SERVICE, settings):
+            await reaches(settings, 4)
 
     assert await stored(db) == ["a", "b", "d"]
+    assert [each for each in logs if each["log_level"] == "error"] == []
     letters = await db.fetch("SELECT cause, value FROM dead_letters")
     assert list(map(tuple, letters)) == [("bad_header", note("c"))]
     confirmed = TopicPartition(settings.topic_prefix + Topic.PAYMENTS_CONFIRMED, 0)

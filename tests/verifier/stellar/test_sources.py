@@ -97,6 +97,25 @@ async def test_replicas_keep_to_one_budget_and_one_takes_over_from_another(stopp
     assert before < world.sim.faults.total_requests <= burst + refill
 
 
+async def test_another_replica_probes_before_a_dead_ones_report_is_a_minute_old(stopped):
+    world = stopped
+    for _ in range(2):
+        await world.start()
+    dead, living = (
+        next(worker for worker in each.rig.parts.workers if worker.name.startswith("health/"))
+        for each in world.replicas
+    )
+    await dead.step()
+    await living.step()
+    before = world.sim.faults.total_requests
+
+    for _ in range(11):
+        await world.skip(5)
+        await living.step()
+
+    assert world.sim.faults.total_requests > before
+
+
 async def test_two_networks_in_one_process(stopped):
     world = stopped
     async with stellar_simulator(passphrase="Ours", clock=world.clock) as ours:
