@@ -11,7 +11,7 @@ from counterfoil_chassis.db.work_queue import WorkQueue
 _RECEIPTS = WorkQueue("receipts", key=("receipt_key",), fence="turn")
 
 _MAY_BE_SENT = "NOT EXISTS (SELECT FROM history WHERE history.receipt_key = receipts.receipt_key)"
-_LEASED = """receipt_key, customer_id, turn, cause, clock() AS now,
+_LEASED = """receipt_key, customer_id, turn, cause, queued_at, clock() AS now,
     coalesce(requested_at <= (SELECT max(lost_at) FROM restores), false) AS predates_restore"""
 
 # The lease only keeps other replicas away for a while. If it lapses the receipt is simply due
@@ -36,13 +36,15 @@ class Lease(NamedTuple):
     customer_id: str
     turn: int
     cause: str | None
+    queued_at: datetime
     now: datetime
     predates_restore: bool
 
 
 async def lease(db: Database, limit: int, seconds: float, *, probe: bool) -> list[Lease]:
-    query = LEASE_PROBE if probe else LEASE
-    return [Lease(*row) for row in await db.fetch(query, limit, seconds)]
+    """Oldest first, or the same ones would be left over each time that a batch is cut short."""
+    rows = await db.fetch(LEASE_PROBE if probe else LEASE, limit, seconds)
+    return sorted((Lease(*row) for row in rows), key=lambda each: each.queued_at)
 
 
 async def release(db: Database, leases: Sequence[Lease]) -> None:

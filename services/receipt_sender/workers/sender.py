@@ -166,9 +166,11 @@ class Sender:
         return [job.lease for job in batch.ready]
 
     async def _send_in_turn(self, batch: _Batch) -> None:
-        async with self._slots:
-            while self._backoffs == batch.backoffs and time.monotonic() < batch.start_by:
-                if not (job := next(batch.ready, None)):
+        while True:
+            # Taken for one send at a time, so that no batch waits until its time has run out.
+            async with self._slots:
+                stopped = self._backoffs != batch.backoffs or time.monotonic() >= batch.start_by
+                if stopped or not (job := next(batch.ready, None)):
                     return
                 if outcome := await self._send(job, batch.status):
                     await self._update_health(outcome, batch.status)

@@ -7,8 +7,10 @@ import pytest
 from counterfoil_chassis.db.database import DATABASE_OUTAGES
 from receipt_sender.domain.outcomes import Accepted, Fault, Refused, Retry, Unknown
 from receipt_sender.store import receipts
+from receipt_sender.workers.sender import SENDS_PER_TASK, Sender
 from tests.receipts.core.replica import ScriptedProvider, event
 from tests.receipts.mail.smtp_server import smtp_server
+from tests.support.clock import set_clock
 from tests.support.waiting import eventually
 
 BAD_KEY = Refused("bad_key", Fault.ACCOUNT)
@@ -43,6 +45,37 @@ async def test_replicas_share_a_backlog_without_overlap(start):
     await asyncio.gather(*(replica.work("sender") for replica in replicas))
     assert len(mail.sent) == len({email.text for email in mail.sent}) == 150
     assert (await replicas[0].get("/v1/overview"))["outcomes"] == {"api_accepted": 150}
+
+
+async def test_the_oldest_receipts_go_first_so_that_a_batch_cut_short_leaves_only_newer_ones(start):
+    replica = await start(mail := ScriptedProvider(concurrency=1))
+    oldest_first = [7, 2, 9, 4, 0, 5, 8, 1, 6, 3]
+    for n in range(10):
+        await set_clock(replica.db, oldest_first.index(n))
+        await replica.pay(n)
+    await replica.work("sender", at=10)
+    assert mail.addresses == [f"reader{n}@example.org" for n in oldest_first]
+
+
+async def test_batches_take_turns_on_the_providers_connections(start, monkeypatch):
+    replica = await start(mail := ScriptedProvider(concurrency=1))
+    await replica.pay(*range(SENDS_PER_TASK))
+    await set_clock(replica.db, 1)
+    await replica.pay(99)
+    send_all, second_is_ready = Sender._send_all, asyncio.Event()
+
+    async def noting_the_second(sender, ready, status):
+        if len(ready) == 1:
+            second_is_ready.set()
+        return await send_all(sender, ready, status)
+
+    monkeypatch.setattr(Sender, "_send_all", noting_the_second)
+    monkeypatch.setattr("receipt_sender.workers.sender.START_WITHIN_S", 600)
+    mail.in_flight = lambda _: second_is_ready.wait()
+    first = asyncio.create_task(replica.steps["sender"]())
+    await eventually(lambda: mail.sent)
+    await asyncio.gather(first, replica.steps["sender"]())
+    assert mail.addresses.index("reader99@example.org") <= 2
 
 
 async def test_retry_after_holds_back_every_receipt(start):
