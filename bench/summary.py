@@ -18,8 +18,8 @@ SUMMARIES = {
     " {*by HTTP}, DBOS {DBOS*}",
     "batched": "5,000 with Horizon 50 ms away: {Verifier}, DBOS in batches {DBOS*}, a plain loop"
     " {Plain*, 32 connections}, or {Plain*, 512 connections} with 512 connections",
-    "receipts": "3,000 receipts: {Receipt sender}, two replicas {*, 2 replicas}, with"
-    " 64 connections in place of 16 {Receipt sender, 64*}, bare SMTP {Bare*},"
+    "receipts": "3,000 receipts: {Receipt sender}, two replicas {*, 2 replicas},"
+    " {Receipt sender, 64*} with 64 connections in place of 16, bare SMTP {Bare*},"
     " procrastinate {procrastinate*}",
     "ingest": "6,000 signed webhooks: {*, 1 replica}, two replicas {*, 2 replicas}, Anymail"
     " {django-anymail*}",
