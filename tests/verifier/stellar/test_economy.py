@@ -277,3 +277,17 @@ async def test_a_second_source_is_followed_when_the_first_stalls(stopped):
     world.network.stage(envelope.xdr for envelope in envelopes)
     await world.run(10)
     assert await world.states() == {CONFIRMED: 100}
+
+
+async def test_a_backlog_is_not_held_up_by_its_payments_that_never_landed(world):
+    envelopes = payable(world, 1530)
+    read_first, abandoned, read_last = envelopes[:1500], envelopes[1510:], envelopes[1500:1510]
+    for part in (read_first, read_last):
+        world.network.land(*(envelope.xdr for envelope in part))
+    await world.skip(3600)
+
+    for part in (read_first, abandoned[:12], read_last):
+        await world.send(*messages(part))
+
+    assert await world.states() == {CONFIRMED: 1510, PENDING: 12}
+    assert world.sim.faults.total_requests <= 0.05 * 1510

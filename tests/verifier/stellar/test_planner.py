@@ -142,6 +142,11 @@ def test_sampling_goes_on_only_while_it_finds_past_ledgers():
     assert (sampler.allowed(1), sampler.allowed(5)) == (0, 1)
     sampler.note_past_find()
     assert sampler.allowed(1) == 8
+    sampler.note_saved(1_000)
+    sampler.note_past_find()
+    assert sampler.allowed(1) == 18
+    sampler.note_saved(1_000_000)
+    assert sampler.allowed(1) == 100
     sampler.note_samples(1, 0, 1, 1, low_budget=False)
     assert sampler.allowed(2) == 0
 

@@ -27,16 +27,18 @@ UPDATE checks SET due_at = (SELECT clock()) WHERE payment_id = ANY(array(
     FOR UPDATE SKIP LOCKED))
 """
 
-FIND_OPEN = f"""
-SELECT {_FOR_RAIL} FROM {PAYMENTS_AND_REFUNDS} p,
-LATERAL (SELECT * FROM checks WHERE payment_id = p.payment_id LIMIT 1) c
-WHERE p.reference = ANY($2::text[]) AND p.network = $1
+# One reference at a time. Until the table has statistics, `= ANY` would read all of it.
+_WITH_REFERENCES = f"""
+(SELECT DISTINCT unnest($2::text[])) AS wanted (name),
+LATERAL (SELECT * FROM {PAYMENTS_AND_REFUNDS} p WHERE reference = name AND network = $1 OFFSET 0) p
 """
 
-PAYMENTS_WITH_REFERENCES = f"""
-SELECT payment_id, order_id, reference FROM {PAYMENTS_AND_REFUNDS} p
-WHERE reference = ANY($2::text[]) AND network = $1
+FIND_OPEN = f"""
+SELECT {_FOR_RAIL} FROM {_WITH_REFERENCES},
+LATERAL (SELECT * FROM checks WHERE payment_id = p.payment_id LIMIT 1) c
 """
+
+PAYMENTS_WITH_REFERENCES = f"SELECT payment_id, order_id, reference FROM {_WITH_REFERENCES}"
 
 NEXT_DUE = f"""
 SELECT coalesce(({seconds_until_due("checks", where="network = $1 AND NOT overdue")}), 'infinity'),

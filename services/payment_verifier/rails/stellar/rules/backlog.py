@@ -12,6 +12,7 @@ _WAITING, _AFTER_WAITING_S = 20, 5.0
 
 _SAMPLE_EVERY_S, _SAMPLE_ON_A_LOW_BUDGET_S = 5.0, 20.0
 _MISSES_AFTER_A_FIND = 8
+_SAVINGS_FOR_A_MISS, _MOST_MISSES = 100, 100
 
 WORTH_A_PAST_LEDGER = 10
 """A past ledger is read only while at least this many payments are waiting for a lookup."""
@@ -63,14 +64,18 @@ class Sampler:
         return max(self._misses_left, now >= self._next_at)
 
     def note_past_find(self) -> None:
-        self._misses_left = _MISSES_AFTER_A_FIND
+        self._misses_left = max(self._misses_left, _MISSES_AFTER_A_FIND)
+
+    def note_saved(self, lookups: int) -> None:
+        """A large backlog is allowed more misses, since more of its payments never landed."""
+        self._misses_left = min(self._misses_left + lookups // _SAVINGS_FOR_A_MISS, _MOST_MISSES)
 
     def note_samples(
         self, asked: int, in_past: int, in_latest: int, now: float, *, low_budget: bool
     ) -> None:
         """`in_past` and `in_latest` count the samples found in past and in followed ledgers."""
         # A find in a followed ledger suggests that the rest will be found by following too.
-        misses = _MISSES_AFTER_A_FIND if in_latest and not in_past else asked - in_past
+        misses = _MOST_MISSES if in_latest and not in_past else asked - in_past
         if misses:
             self._misses_left = max(self._misses_left - misses, 0)
             self._next_at = now + (_SAMPLE_ON_A_LOW_BUDGET_S if low_budget else _SAMPLE_EVERY_S)

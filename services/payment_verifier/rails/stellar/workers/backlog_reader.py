@@ -52,6 +52,7 @@ class BacklogReader:
         if self._savings.is_worth_reading(len(past), len(self._ledgers.unsettled(waiting))):
             pages, saved = await self._read_ledgers(past)
             paid = self._savings.note_reading(pages, saved, low_budget=low_budget)
+            self.sampler.note_saved(saved)
         if saved > pages * _WELL_FILLED_PAGE:
             return paid
         # The backlog is scattered among strangers' transactions, which a feed leaves out.
