@@ -10,7 +10,7 @@ from aiokafka.admin import RecordsToDelete
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil_chassis.kafka import progress
+from counterfoil_chassis.kafka import positions, progress
 from counterfoil_chassis.kafka.clients import open_admin, require_topic
 from counterfoil_chassis.kafka.consumer import group_id
 from counterfoil_chassis.kafka.positions import Log, Loss, Position, resume
@@ -63,6 +63,18 @@ async def delete_before(settings, offset):
         await admin.delete_records({partition(settings): RecordsToDelete(offset)})
 
 
+async def recreate_topic(settings):
+    async def is_gone():
+        with suppress(errors.UnknownTopicOrPartitionError):
+            return bool(await require_topic(settings, Note.topic))
+        return True
+
+    async with open_admin(settings) as admin:
+        await admin.delete_topics([partition(settings).topic])
+    await eventually(is_gone)
+    await create_topics(settings)
+
+
 async def commit(settings, offset):
     """As version 0.1 or `counterfoil rewind` would."""
     group = group_id(settings, "notes", Note.topic)
@@ -93,6 +105,29 @@ async def test_records_deleted_while_we_were_stopped_are_a_case_and_the_rest_are
     assert await stored(db) == ["a", "e"]
     ((kind, summary),) = await cases(db)
     assert kind == "records_lost"
+    assert summary.endswith(": partition 0, offsets 1 to 3.")
+
+
+async def test_a_crash_while_a_loss_is_being_recorded_does_not_hide_it(db, settings, monkeypatch):
+    await send(settings, note("a"))
+    await read_up_to(db, settings, 1)
+    await send(settings, *map(note, "bcde"))
+    await delete_before(settings, 4)
+    crashed = asyncio.Event()
+
+    def crash(*arguments):
+        crashed.set()
+        raise ConnectionResetError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(positions, "open_cases", crash)
+        async with running(SERVICE, settings):
+            await crashed.wait()
+    assert (await stored(db), await cases(db)) == (["a"], [])
+
+    await read_up_to(db, settings, 5)
+
+    ((_, summary),) = await cases(db)
     assert summary.endswith(": partition 0, offsets 1 to 3.")
 
 
@@ -166,11 +201,6 @@ async def test_a_topic_that_is_recreated_and_refilled_unseen_is_read_whole(
     new = [f"new-{n}" for n in range(9)]
     await send(settings, *map(note, "abc"))
 
-    async def is_gone():
-        with suppress(errors.UnknownTopicOrPartitionError):
-            return bool(await require_topic(settings, Note.topic))
-        return True
-
     async def all_stored():
         return await stored(db) == ["a", "b", "c", *new]
 
@@ -186,10 +216,7 @@ async def test_a_topic_that_is_recreated_and_refilled_unseen_is_read_whole(
     async with running(SERVICE, settings):
         await reaches(settings, 3)
         awake.clear()
-        async with open_admin(settings) as admin:
-            await admin.delete_topics([partition(settings).topic])
-        await eventually(is_gone)
-        await create_topics(settings)
+        await recreate_topic(settings)
         await send(settings, *map(note, new))
         awake.set()
         await eventually(all_stored, timeout_s=30)
@@ -197,3 +224,19 @@ async def test_a_topic_that_is_recreated_and_refilled_unseen_is_read_whole(
     ((kind, summary),) = await cases(db)
     assert kind == "records_lost"
     assert "partition 0 of the deleted topic, any from offset 3 on" in summary
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, 9], ids=["shorter", "longer"])
+async def test_a_recreated_topic_is_read_within_30_seconds_on_default_timers(db, settings, count):
+    new = [f"new-{n}" for n in range(count)]
+
+    async def all_stored():
+        return await stored(db) == ["a", "b", "c", *new]
+
+    await send(settings, *map(note, "abc"))
+    async with running(SERVICE, settings):
+        await reaches(settings, 3)
+        await recreate_topic(settings)
+        await send(settings, *map(note, new))
+        await eventually(all_stored, timeout_s=30)

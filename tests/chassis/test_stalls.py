@@ -1,5 +1,6 @@
 """Work that cannot move says so, and holds up nothing else."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -146,3 +147,37 @@ async def test_a_replica_that_is_cut_off_gives_up_its_partitions(db, settings, d
                 await send(settings, note(f"on {number}"), partition=number)
             await eventually(all_stored, timeout_s=30)
             cable.cut()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "state"), [(200_000, "idle in transaction"), (30_000_000, "active")]
+)
+async def test_a_relay_whose_connection_vanishes_publishes_again_within_30_seconds(
+    db, settings, database_url, size, state
+):
+    """Every timer has its default, and there is no other replica to help."""
+    queue = """
+    INSERT INTO outbox (topic, key, value)
+    SELECT $1, '', repeat('0', $2)::bytea FROM generate_series(1, 200)
+    """
+    lock_holder = """
+    SELECT state FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND objid = 'outbox'::regclass AND datname = current_database()
+      AND wait_event_type = 'Client'
+    """
+
+    async def stranded():
+        return await db.fetchval(lock_holder) == state
+
+    await create_topics(settings)
+    await db.execute(queue, Topic.ORDERS_STATUS, size // 200)
+    port = urlsplit(database_url).port
+    async with cable_to(port) as cable:
+        url = SecretStr(database_url.replace(f":{port}/", f":{cable.port}/"))
+        cable.lose_a_connection_after(100_000)
+        async with running(SERVICE, settings.model_copy(update={"database_url": url})):
+            await cable.lost.wait()
+            async with asyncio.timeout(30):
+                await eventually(stranded)
+                await eventually(lambda: db.fetchval("SELECT count(*) = 0 FROM outbox"))

@@ -2,9 +2,11 @@
 
 import pytest
 
+from counterfoil_chassis.db.database import open_database
 from payment_verifier.store import credits, sql
 from tests.support.clock import set_clock
 from tests.verifier.core.conftest import empty
+from tests.verifier.core.rig import migrated
 from tests.verifier.core.shop import Shop
 from tests.verifier.core.test_accounts import at
 from tests.verifier.core.test_totals import HOUR, add_up
@@ -27,6 +29,13 @@ SELECT md5(n::text) || ':0', 'net', md5(n::text), 'shop', 'address-' || kind, ki
 FROM generate_series(0, {ROWS - 1}) AS n,
      LATERAL (SELECT CASE n WHEN 0 THEN 'rare' ELSE 'common' END) AS made (kind)
 """
+_FILL_PAYMENTS = """
+ALTER TABLE payments SET (autovacuum_enabled = off);
+INSERT INTO payments (payment_id, order_id, position, network, reference, state, version, sending,
+                      stored_at, updated_at, request, facts)
+SELECT n, n, 0, 'net', n, 'confirmation_pending', 1, '', now(), now(), repeat('x', 1000), '{}'
+FROM generate_series(1, 3000) AS n
+"""
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +55,7 @@ async def db(shared_rig):
 
 def rows_read(plan):
     own = 0
-    if plan.get("Relation Name") in ("credits", "search_terms"):
+    if plan.get("Relation Name") in ("credits", "search_terms", "payments"):
         own = (plan["Actual Rows"] + plan.get("Rows Removed by Filter", 0)) * plan["Actual Loops"]
     return own + sum(map(rows_read, plan.get("Plans", ())))
 
@@ -92,3 +101,13 @@ async def test_it_reads_no_more_than_a_few_hours_of_rows(db, name):
 async def test_the_oldest_credit_is_found_by_its_payer_or_memo(db, shared_rig, term):
     oldest = await db.fetchval("SELECT credit_id FROM credits ORDER BY closed_at LIMIT 1")
     assert (await shared_rig.get("/v1/search", q=term))["credit_ids"] == [oldest]
+
+
+@pytest.mark.parametrize("name", ["FIND_OPEN", "PAYMENTS_WITH_REFERENCES"])
+async def test_a_page_of_hashes_reads_only_its_own_payments_in_a_new_database(database_url, name):
+    await migrated(database_url)
+    async with open_database(database_url, "verifier") as db:
+        await db.execute(_FILL_PAYMENTS)
+        query, hashes = getattr(sql.checks, name), [str(n) for n in range(1, 201)]
+        (explained,) = await db.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}", "net", hashes)
+    assert rows_read(explained["Plan"]) == 200

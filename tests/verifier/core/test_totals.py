@@ -4,6 +4,9 @@ from collections import defaultdict
 from decimal import Decimal
 from random import Random
 
+import pytest
+
+from counterfoil_chassis.db.database import DATABASE_OUTAGES
 from counterfoil_contracts.reconciliation import Figure
 from payment_verifier.store import sql
 from tests.support.clock import set_clock
@@ -134,6 +137,20 @@ async def test_a_change_that_commits_after_its_hour_was_added_up_is_counted(rig)
     for _ in ("before the worker's next step", "after it"):
         (shown,) = (await rig.get("/v1/reconciliation", **period(0, 7 * HOUR)))["items"]
         assert (shown["paid_for_orders"], shown["unclaimed"]) == ("5.0000000", "0.0000000")
+        await add_up(rig)
+
+
+async def test_a_crash_while_an_hour_is_being_added_up_leaves_it_to_be_done(rig, monkeypatch):
+    await rig.db.execute(_WATCH, at(0), at(7 * HOUR))
+    await set_clock(rig.db, 7 * HOUR)
+    await rig.db.execute(_CREDIT, "old", "shop", "shop", "gold", 5, at(2 * HOUR))
+    with monkeypatch.context() as patch, pytest.raises(DATABASE_OUTAGES):
+        crash = "SELECT pg_terminate_backend(pg_backend_pid()), $1::timestamptz[]"
+        patch.setattr(sql.totals, "ADD_UP", crash)
+        await add_up(rig)
+    for _ in ("before the worker's next step", "after it"):
+        (shown,) = (await rig.get("/v1/reconciliation", **period(0, 7 * HOUR)))["items"]
+        assert shown["unclaimed"] == "5.0000000"
         await add_up(rig)
 
 
