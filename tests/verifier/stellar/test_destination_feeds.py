@@ -100,3 +100,18 @@ async def test_the_feed_rests_while_whole_ledgers_are_followed(stopped):
     await sell(stopped, 25)  # Following ends, and the feed takes over.
     await stopped.run(5)
     assert await stopped.states() == {CONFIRMED: 16 * 12 + 25}
+
+
+async def test_a_backlog_read_by_feed_is_not_held_up_by_payments_that_never_landed(stopped):
+    await stopped.start(stellar_requests_per_hour=3600)
+    in_feed = [stopped.buyer.pay(stopped.shop, "1", max_time=0) for _ in range(600)]
+    other, elsewhere = stopped.sim.wallet("other buyer"), stopped.sim.wallet("other shop").address
+    last, *abandoned = (other.pay(elsewhere, "1", max_time=0) for _ in range(11))
+    for part in ([last], in_feed):
+        stopped.network.land(*(each.xdr for each in part))
+    await stopped.skip(3600)
+
+    for part in (in_feed, abandoned, [last]):
+        await stopped.send(*(each.message(each.hash) for each in part))
+
+    assert await stopped.state(last.hash) == CONFIRMED

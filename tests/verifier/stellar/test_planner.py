@@ -142,7 +142,8 @@ def test_sampling_goes_on_only_while_it_finds_past_ledgers():
     assert (sampler.allowed(1), sampler.allowed(5)) == (0, 1)
     sampler.note_past_find()
     assert sampler.allowed(1) == 8
-    sampler.note_saved(1_000)
+    for _ in range(20):
+        sampler.note_saved(50)
     sampler.note_past_find()
     assert sampler.allowed(1) == 18
     sampler.note_saved(1_000_000)

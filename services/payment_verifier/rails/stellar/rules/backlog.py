@@ -57,18 +57,18 @@ class Sampler:
     """
 
     def __init__(self) -> None:
-        self._misses_left = 0
+        self._misses_left = 0.0
         self._next_at = -inf
 
     def allowed(self, now: float) -> int:
-        return max(self._misses_left, now >= self._next_at)
+        return max(int(self._misses_left), now >= self._next_at)
 
     def note_past_find(self) -> None:
         self._misses_left = max(self._misses_left, _MISSES_AFTER_A_FIND)
 
     def note_saved(self, lookups: int) -> None:
         """A large backlog is allowed more misses, since more of its payments never landed."""
-        self._misses_left = min(self._misses_left + lookups // _SAVINGS_FOR_A_MISS, _MOST_MISSES)
+        self._misses_left = min(self._misses_left + lookups / _SAVINGS_FOR_A_MISS, _MOST_MISSES)
 
     def note_samples(
         self, asked: int, in_past: int, in_latest: int, now: float, *, low_budget: bool

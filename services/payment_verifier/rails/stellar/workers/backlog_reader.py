@@ -42,6 +42,15 @@ class BacklogReader:
             return False
         self.sampler.note_past_find()
         sample = next(payment for payment, result in checked if result.ledger == past[0])
+        found_before = self._ledgers.payments_found
+        paid = await self._read_around(sample, past, waiting)
+        self.sampler.note_saved(self._ledgers.payments_found - found_before)
+        return paid
+
+    async def _read_around(
+        self, sample: PaymentSnapshot, past: Sequence[int], waiting: Batch
+    ) -> bool:
+        low_budget = self._network.low_budget
         # A feed takes the fewest requests, but several ledgers can be read at once.
         if low_budget and await self._feeds.read_backlog(
             sample, past[0], self._ledgers.unsettled(waiting)
@@ -52,7 +61,6 @@ class BacklogReader:
         if self._savings.is_worth_reading(len(past), len(self._ledgers.unsettled(waiting))):
             pages, saved = await self._read_ledgers(past)
             paid = self._savings.note_reading(pages, saved, low_budget=low_budget)
-            self.sampler.note_saved(saved)
         if saved > pages * _WELL_FILLED_PAGE:
             return paid
         # The backlog is scattered among strangers' transactions, which a feed leaves out.
