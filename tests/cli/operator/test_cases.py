@@ -54,6 +54,7 @@ def test_every_kind_that_the_services_can_open_is_provoked_here_or_in_an_outage(
     assert sorted(KINDS) == CASE_KINDS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SETTLED_BY)
 async def test_a_case_is_settled_by_the_command_that_it_offers(shop, shell, kind):
     trouble, case = await find(shop, shell, kind)

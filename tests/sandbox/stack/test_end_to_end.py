@@ -15,6 +15,7 @@ from tests.support.paths import ROOT
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"
 
 
+@pytest.mark.slow
 async def test_the_demo_scenarios_end_as_they_should(client):
     stopped_short = []
     outcomes = await play(client, warn=stopped_short.append)

@@ -60,6 +60,7 @@ def try_all(document, url, headers):
     return len(operations)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["verifier", "receipts", "ingest"])
 async def test_every_reply_is_as_documented_and_none_is_a_server_error(services, name):
     service = services[name]

@@ -168,6 +168,7 @@ async def is_clean(shop):
     return not await planted(shop)
 
 
+@pytest.mark.slow
 async def test_one_command_erases_every_planted_word_and_keeps_the_books(shop, shell):
     message = await trade(shop, shell)
     before, kept = await planted(shop), await books(shop)

@@ -8,7 +8,7 @@ from tests.system.explore.test_exploration import findings, seeds
 ORDERS = 80
 
 
-@pytest.mark.parametrize("seed", seeds("1"))
+@pytest.mark.parametrize("seed", seeds(1))
 async def test_sessions_and_renewals_are_all_decided_with_no_webhook(explore, seed):
     result = await explore(seed, ORDERS, only_billing=True)
 

@@ -9,8 +9,10 @@ from tests.system.explore.world import World
 ORDERS = 350
 
 
-def seeds(usual):
-    first, _, last = os.environ.get("COUNTERFOIL_EXPLORE_SEEDS", usual).partition("-")
+def seeds(usual, slow=()):
+    if not (named := os.environ.get("COUNTERFOIL_EXPLORE_SEEDS")):
+        return [usual, *(pytest.param(seed, marks=pytest.mark.slow) for seed in slow)]
+    first, _, last = named.partition("-")
     return range(int(first), int(last or first) + 1)
 
 
@@ -18,7 +20,7 @@ def findings(result):
     return "\n".join([*map(str, result.violations[:20]), *result.errors[:3]])
 
 
-@pytest.mark.parametrize("seed", seeds("0-4"))
+@pytest.mark.parametrize("seed", seeds(0, slow=range(1, 5)))
 async def test_the_guarantees_hold_and_everything_is_decided(explore, seed, record_property):
     result = await explore(seed, ORDERS)
 
@@ -55,7 +57,7 @@ async def test_a_seed_replays_its_run_turn_for_turn(explore):
     assert first.weather.struck.total() > 20
 
 
-@pytest.mark.parametrize("seed", seeds("2"))
+@pytest.mark.parametrize("seed", seeds(2))
 async def test_garbled_replies_stop_no_worker_confirm_nothing_and_leak_nothing(explore, seed):
     result = await explore(seed, 40, replicas=1, only=["garbled reply"])
 
