@@ -57,9 +57,12 @@ async def watch(rig, stalls):
             for head in (await _heads(rig)).items():
                 waited_s = monotonic() - first_seen.setdefault(head, monotonic())
                 if head[1] is not None and waited_s > STALL_S and head not in noted:
-                    noted.add(head)
                     service, queue = head[0]
-                    stalls.append(Stall(f"{service} {queue}", await _signals(rig, service)))
+                    signals = await _signals(rig, service)
+                    # If it moved while we were asking, there was nothing left to report.
+                    if signals or (await _heads(rig)).get(head[0], head[1]) == head[1]:
+                        stalls.append(Stall(f"{service} {queue}", signals))
+                    noted.add(head)
         await asyncio.sleep(LOOK_EVERY_S)
 
 
