@@ -32,6 +32,7 @@ from counterfoil_contracts.topics import Topic
 from counterfoil_sandbox.kafka import Kafka
 from tests.chassis.cable import cable_to
 from tests.chassis.notes import SERVICE, TOKENS, Note, Noted, note, noted
+from tests.chassis.test_database import at
 from tests.support.waiting import eventually
 
 
@@ -226,7 +227,7 @@ async def test_a_database_outage_commits_nothing_and_loses_nothing(db, settings,
     port = urlsplit(database_url).port
     await create_topics(settings)
     async with cable_to(port) as cable:
-        url = SecretStr(database_url.replace(f":{port}/", f":{cable.port}/"))
+        url = SecretStr(at(database_url, cable.port))
         async with running(SERVICE, settings.model_copy(update={"database_url": url})):
             await send(settings, note("before"))
             await reaches(settings, 1)

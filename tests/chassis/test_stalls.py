@@ -25,6 +25,7 @@ from counterfoil_chassis.runtime.service import Parts, running
 from counterfoil_contracts.topics import Topic
 from tests.chassis.cable import cable_to
 from tests.chassis.notes import OPERATOR, SERVICE, Note, note, noted
+from tests.chassis.test_database import at
 from tests.chassis.test_kafka import announced, committed, reaches, send, stored
 from tests.support.waiting import eventually
 
@@ -135,7 +136,7 @@ async def test_a_replica_that_is_cut_off_gives_up_its_partitions(db, settings, d
     await send(settings, note("before"))
     port = urlsplit(database_url).port
     async with cable_to(port) as cable:
-        url = SecretStr(database_url.replace(f":{port}/", f":{cable.port}/"))
+        url = SecretStr(at(database_url, cable.port))
         async with (
             running(SERVICE, settings.model_copy(update={"database_url": url})),
             running(SERVICE, settings),
@@ -174,7 +175,7 @@ async def test_a_relay_whose_connection_vanishes_publishes_again_within_30_secon
     await db.execute(queue, Topic.ORDERS_STATUS, size // 200)
     port = urlsplit(database_url).port
     async with cable_to(port) as cable:
-        url = SecretStr(database_url.replace(f":{port}/", f":{cable.port}/"))
+        url = SecretStr(at(database_url, cable.port))
         cable.lose_a_connection_after(100_000)
         async with running(SERVICE, settings.model_copy(update={"database_url": url})):
             await cable.lost.wait()
