@@ -225,6 +225,25 @@ async def test_a_database_restored_under_a_running_verifier_reads_on_from_its_cu
     assert await books.credits() == [1, 2]
 
 
+@pytest.mark.parametrize("kind", ["horizon"])
+async def test_a_replica_that_leads_again_drops_the_balances_that_it_read_before(stopped):
+    books = await watching(stopped)
+    pay(stopped, 1)
+    await stopped.run(10)
+    # With the feed failing, its next checkpoint gets no further than the balances.
+    stopped.sim.faults.add(Fault(path="/accounts/*/transactions", status=400, times=None))
+    await stopped.db.execute("UPDATE watched_accounts SET balance_wanted_at = clock()")
+    await stopped.run(CHECKPOINT_S)
+    paused = stopped.replicas.pop()
+    stopped.sim.faults.clear()
+    await restart(stopped)
+    pay(stopped, 2)
+    await books.assert_complete()
+    await stopped.stop()
+    stopped.replicas.append(paused)
+    await books.assert_complete()
+
+
 async def test_one_unreadable_transaction_is_one_case_and_stalls_nothing(stopped):
     books = await watching(stopped)
     ledger = stopped.network.land(*(stopped.buyer.pay(stopped.shop, n).xdr for n in "123"))

@@ -92,6 +92,9 @@ class AccountReader:
         account = self._account
         if account.cursor is not None:
             self._cursor = Cursor.parse(account.cursor)
+        if self._attempt and self._attempt.previous != self._cursor.checkpoint:
+            # Another replica has led meanwhile, and its balances may be newer than this attempt's.
+            self._attempt, self.wants_checkpoint = None, True
         goes_on = last and last[0] is source and self._clock() - last[1] < _LONG_PAUSE_S
         wants_earlier = not account.cursor or account.wanted_from < instant(self._cursor.since)
         if (wants_earlier or not goes_on) and not await self._place_cursor(source):

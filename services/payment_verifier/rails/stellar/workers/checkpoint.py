@@ -20,6 +20,7 @@ from payment_verifier.rails.stellar.rules.addresses import NATIVE, issuer
 from payment_verifier.rails.stellar.rules.landed import instant
 from payment_verifier.rails.stellar.rules.watch_cursor import (
     AccountState,
+    Checkpoint,
     Cursor,
     end_of,
     last_whole_ledger,
@@ -61,6 +62,7 @@ class CheckpointAttempt:
     accounts: Accounts
     state: AccountState
     closed_at: int
+    previous: Checkpoint | None
     gaps: list[Gap] = field(default_factory=list)
     _differences: dict[str, int] = field(default_factory=dict)
     _search: _Search = field(default_factory=_Search)
@@ -96,7 +98,7 @@ class CheckpointAttempt:
             if (
                 close := await source.close_by(state.at_ledger)
             ) and close.ledger == state.at_ledger:
-                return cls(network, accounts, state, close.closed_at)
+                return cls(network, accounts, state, close.closed_at, known)
         return None
 
     @property
