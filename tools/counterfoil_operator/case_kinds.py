@@ -40,8 +40,9 @@ KINDS = {
     ),
     "claimed_twice": CaseKind(
         "Money claimed twice",
-        "This money has already paid for another payment, which a search for the hash finds."
-        " Close this payment, or accept it on another transaction.",
+        "This money was set aside, or has already paid for another payment. A search for the hash"
+        " shows which. Close this payment, give it the money that was set aside, or accept it on"
+        " another transaction.",
         _DECIDE,
     ),
     "surplus": CaseKind(

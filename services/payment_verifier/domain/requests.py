@@ -45,7 +45,7 @@ class Request:
     claimable: Decimal
     """The sum of the claimable balances that were made for it in time, and are still unclaimed."""
     credits: list[Credit] = field(default_factory=list)
-    """Those under its reference that no earlier or later request has a better right to."""
+    """Those under its reference that no other request with that reference has a better right to."""
     overdue_at: datetime | None = None
     """Set by `match`: when it becomes a case if it is still open."""
 
@@ -76,7 +76,9 @@ def match(
             _confirm(changes, order, request, completing, claims)
         else:
             late = [c for c in stray if c.sent_at > request.pay_by and _pays(payment, c)]
-            _leave_unpaid(changes, request, _unpaid_verdict(request, counted, rules), counted, late)
+            elsewhere = _money_gone_elsewhere(order, request, claims, rules)
+            verdict = _unpaid_verdict(request, counted, elsewhere, rules)
+            _leave_unpaid(changes, request, verdict, counted, late)
     for credit in stray:
         if not credit.placed and credit.payment_id is None:
             _open_case(changes, request, credit)
@@ -95,8 +97,12 @@ def _pays(payment: Payment, credit: Credit) -> bool:
     return right_asset and payment.rail.may_pay(payment.message, credit.received)
 
 
+def _paid_in_time(request: Request, credits: Sequence[Credit]) -> list[Credit]:
+    return [c for c in credits if c.sent_at <= request.pay_by and _pays(request.payment, c)]
+
+
 def _counted(request: Request, free: Sequence[Credit]) -> list[Credit]:
-    in_time = [c for c in free if c.sent_at <= request.pay_by and _pays(request.payment, c)]
+    in_time = _paid_in_time(request, free)
     # After a restore, it must be confirmed by the credits that confirmed it before.
     in_time = [credit for credit in in_time if credit.payment_id] or in_time
     # Only the largest count, so that dust cannot crowd out the real payment.
@@ -163,7 +169,27 @@ def _leave_unpaid(
         changes.opened.append(Case(str(verdict.reason), payment, finding, dismissible=False))
 
 
-def _unpaid_verdict(request: Request, counted: Sequence[Credit], rules: CreditRules) -> Verdict:
+def _money_gone_elsewhere(
+    order: Order, request: Request, claims: Claims, rules: CreditRules
+) -> str | None:
+    """Describes a credit that would have counted, had it not been set aside or paid another order.
+
+    Its customer has paid, so they must not be told that nothing arrived (G2).
+    """
+    for credit in _paid_in_time(request, request.credits):
+        if rules.is_dust(credit) or claims.held_by_a_refund(credit.received):
+            continue
+        claimant, operator = claims.claimant(credit.received), credit.standing.set_aside_by
+        if claimant and not order.payment(claimant):
+            return f"{credit.describe()}, but payment {claimant} has taken it."
+        if operator and not claimant:
+            return f"{credit.describe()}, but {operator} has set it aside."
+    return None
+
+
+def _unpaid_verdict(
+    request: Request, counted: Sequence[Credit], elsewhere: str | None, rules: CreditRules
+) -> Verdict:
     """Only the account's history ends a request. Our own clock never does (G2)."""
     payment = request.payment
     arrived = sum(credit.units for credit in counted)
@@ -181,10 +207,14 @@ def _unpaid_verdict(request: Request, counted: Sequence[Credit], rules: CreditRu
             "Part of the destination's history could not be read, so it may have been paid."
         )
         return Verdict(PaymentState.NEEDS_REVIEW, Reason.UNREADABLE, explanation=explanation)
-    if not counted:
-        return Verdict(PaymentState.CLOSED, Reason.LAPSED)
-    short = Difference("expected.0.amount", payment.leg.amount, to_decimal(arrived))
-    return Verdict(PaymentState.NEEDS_REVIEW, Reason.MISMATCH, differences=(short,))
+    if counted:
+        short = Difference("expected.0.amount", payment.leg.amount, to_decimal(arrived))
+        return Verdict(
+            PaymentState.NEEDS_REVIEW, Reason.MISMATCH, differences=(short,), explanation=elsewhere
+        )
+    if elsewhere:
+        return Verdict(PaymentState.NEEDS_REVIEW, Reason.CLAIMED_TWICE, explanation=elsewhere)
+    return Verdict(PaymentState.CLOSED, Reason.LAPSED)
 
 
 def _transfer(payment: Payment, credits: Sequence[Credit]) -> Transfer | None:

@@ -46,13 +46,21 @@ def requests_lapse_only_unpaid(record: Record) -> Iterator[Violation]:
 
 
 def requests_end_as_the_ledger_says(record: Record) -> Iterator[Violation]:
+    takers = credits.takers(record)
     for asked in record.asked:
         row = record.tables.payments.get(asked.payment_id)
         if not (asked.request and row) or row["reason"] == "operator":
             continue
-        arrived = sum(credit.units for _, credit in counted(asked, record.world))
-        paid = arrived >= asked.expected[0].units
-        fair = {"matched" if paid else "mismatch" if arrived else "lapsed"}
+        arrived = counted(asked, record.world)
+        taken_by_others = Counter(
+            (reference, credit)
+            for reference in {reference for reference, _ in arrived}
+            for payment_id, _, credit in takers.get(reference, ())
+            if payment_id != asked.payment_id
+        )
+        left = sum(credit.units for _, credit in (Counter(arrived) - taken_by_others).elements())
+        unpaid = "mismatch" if left else "claimed_twice" if arrived else "lapsed"
+        fair = {"matched" if left >= asked.expected[0].units else unpaid}
         fair |= {"unreadable"} if _gaps(record) else set()
         if row["reason"] not in fair:
             detail = f"it is {row['state']} ({row['reason']}), and should be {sorted(fair)}"

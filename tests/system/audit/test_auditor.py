@@ -161,6 +161,7 @@ SPOILS = {
     requests.requests_end_as_the_ledger_says: [
         lambda h: h.request("awaiting_customer", None),
         lambda h: h.request("needs_review", "mismatch", TILL_PRICE),
+        lambda h: h.request("needs_review", "claimed_twice", TILL_PRICE),
         lambda h: h.request("needs_review", "mismatch", TILL_PRICE._replace(units=1)),
     ],
     requests.money_to_a_watched_account_is_shown: [

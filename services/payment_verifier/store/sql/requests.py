@@ -105,11 +105,18 @@ FROM requests r LEFT JOIN watched_accounts a USING (network, account)
 WHERE r.payment_id = ANY($1::text[]) ORDER BY r.position
 """
 
+_TAKEN_UNDER_ANOTHER_REFERENCE = """
+(c.payment_id IS NOT NULL AND c.network = r.network
+ AND coalesce(c.sent_at, c.closed_at) BETWEEN r.opens_at AND r.pay_by
+ AND (SELECT reference FROM requests WHERE payment_id = c.payment_id) IS DISTINCT FROM r.reference)
+"""
+
 # Anyone can send any number of credits under a reference, so those that matter most come first.
 CREDITS = f"""
 SELECT r.payment_id, c.credit_id, c.tx_hash FROM requests r, LATERAL (
     SELECT credit_id, tx_hash FROM credits c
-    WHERE c.reference = r.reference AND c.closed_at >= r.opens_at AND {_OWNER} = r.payment_id
+    WHERE c.reference = r.reference AND c.closed_at >= r.opens_at
+      AND ({_OWNER} = r.payment_id OR {_TAKEN_UNDER_ANOTHER_REFERENCE})
     ORDER BY c.payment_id IS NOT NULL OR c.standing IN ('part_payment', 'in_review') DESC,
              c.asset = r.asset AND coalesce(c.sent_at, c.closed_at) <= r.pay_by DESC,
              c.amount DESC, c.credit_id
