@@ -58,7 +58,7 @@ class ScheduledDatabase(Database):
     async def _statement(self, method, query, *args):
         async with self._turn("statement") as db:
             result = await getattr(db, method)(query, *args)
-        for customer_id in args[0] if query is READ_RECIPIENTS else ():
+        for customer_id in sorted(args[0]) if query is READ_RECIPIENTS else ():
             if ("address read", customer_id) in self._world.awaited:
                 self._world.tell("address read", customer_id)
                 # An erasure is on its way, and gets an even chance against the send.

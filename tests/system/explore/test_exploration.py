@@ -50,7 +50,8 @@ async def test_an_unexpected_exception_ends_the_run_at_once(explore, monkeypatch
 
 
 async def test_a_seed_replays_its_run_turn_for_turn(explore):
-    first, again = [await explore(5, 20, oddity=2) for _ in range(2)]
+    # SES is the provider whose client also works in another thread.
+    first, again = [await explore(5, 20, mail="ses", oddity=2) for _ in range(2)]
 
     assert first.fingerprint == again.fingerprint
     assert first.weather.struck == again.weather.struck

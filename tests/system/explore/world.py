@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-from concurrent.futures import Executor, Future
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache, partial
 from random import Random
@@ -28,6 +27,7 @@ from payment_verifier.rails.stellar.sources import endpoint as link
 from payment_verifier.rails.stripe.sources import client as stripe_client
 from payment_verifier.rails.stripe.sources import health as stripe_health
 from receipt_sender.domain import receipt
+from receipt_sender.providers import aws_signer
 from receipt_sender.providers.settings import MailSettings
 from receipt_sender.rendering.renderer import Renderer
 from receipt_sender.store import send_writer
@@ -193,11 +193,9 @@ async def _open_providers(world, enter, mail, sources, status_webhook, settings)
         )
 
 
-class _SameThread(Executor):
-    def submit(self, work, *arguments):
-        done = Future()
-        done.set_result(work(*arguments))
-        return done
+async def _in_this_thread(executor, work, *arguments):
+    """The scheduler cannot tell when another thread will finish."""
+    return work(*arguments)
 
 
 @cache
@@ -214,7 +212,7 @@ def _patches(world):
         mock.patch.object(consumer, "retry_forever", process.retry_forever),
         # Not for the replay: compiling the templates would be most of the cost of each restart.
         mock.patch.object(receipts, "Renderer", lambda _: _renderer()),
-        mock.patch.object(ingest, "ThreadPoolExecutor", lambda *_: _SameThread()),
+        mock.patch.object(asyncio.get_running_loop(), "run_in_executor", _in_this_thread),
         mock.patch.object(restore, "read_topic", world.broker.read_topic),
         # These run on the real clock, while their task waits for its turn.
         mock.patch.object(consumer, "GROUP_TIMEOUT_S", None),
@@ -223,7 +221,7 @@ def _patches(world):
         mock.patch.object(samples, "unique", lambda: ids.randbytes(8).hex()),
         *(
             mock.patch.object(module, "time", SimpleNamespace(monotonic=world.scheduler.clock))
-            for module in (sender, stripe_health)
+            for module in (sender, stripe_health, aws_signer)
         ),
         mock.patch.object(
             receipt, "secrets", SimpleNamespace(token_hex=lambda n: ids.randbytes(n).hex())
