@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from counterfoil_contracts.payment_views import PaymentView
-from counterfoil_contracts.payments import Reason
 from counterfoil_contracts.review_views import DeadLetter
 from counterfoil_operator import erasure, previews, targets
 from counterfoil_operator.client import Api
@@ -61,9 +60,7 @@ class Action:
 
 def _transaction_seen(payment: Record) -> str:
     assert isinstance(payment, PaymentView)
-    return (
-        payment.tx_hash if payment.received and payment.reason is not Reason.CLAIMED_TWICE else ""
-    )
+    return payment.tx_hash if previews.holds_money(payment) else ""
 
 
 def _accepted(payment: Record) -> Result:

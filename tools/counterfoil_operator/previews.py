@@ -123,10 +123,16 @@ def _of_accept(preview: AcceptPreview, order: OrderDetails, named: Mapping[str, 
 _ALREADY_PAID = "Another payment has paid this order, so this one would be an extra to refund."
 
 
+def holds_money(payment: PaymentView) -> bool:
+    """One that was claimed twice shows the other payment's money, unless it is a request."""
+    is_request = payment.outstanding is not None
+    return bool(payment.received) and (is_request or payment.reason != "claimed_twice")
+
+
 async def close(api: Api, target: Target, order: OrderDetails | None, _: Fields) -> Preview:
     payment = target.record
     assert isinstance(payment, PaymentView)
-    if not payment.received or payment.reason == "claimed_twice":
+    if not holds_money(payment):
         return Preview()
     return Preview({"Money": f"{arrived(payment)} has arrived. Closing does not refund it."})
 

@@ -156,7 +156,8 @@ def _leave_unpaid(
         credit.place(Standing(status, payment.payment_id))
     if verdict == (payment.verdict or Verdict(PaymentState.AWAITING_CUSTOMER)):
         return
-    if _note_arrivals(changes, payment, shown):
+    newly_taken = verdict.reason is Reason.CLAIMED_TWICE and payment.reason is not verdict.reason
+    if _note_arrivals(changes, payment, shown) or newly_taken:
         # A release does not cover money that its operator had not seen.
         payment.released = False
     payment.keep(verdict)

@@ -7,7 +7,9 @@ from random import Random
 
 import pytest
 
+from counterfoil_contracts.payment_views import PaymentView
 from counterfoil_contracts.payments import PaymentConfirmed, PaymentState, Reason, Received
+from counterfoil_operator.previews import holds_money
 from payment_verifier.domain.accounts import Gap
 from payment_verifier.domain.verdict import Transfer, Verdict
 from payment_verifier.store.restore import relearn_claims
@@ -47,13 +49,13 @@ def ids(view):
     return [each["credit_id"] for each in view["received"]]
 
 
-async def pay_by_hash(rig, paid, order="2"):
-    """Another payment names the credit's transaction, and its rail finds a match."""
+async def pay_by_hash(rig, paid, order="2", found=(PaymentState.CONFIRMED, Reason.MATCHED)):
+    """Another payment names the credit's transaction, and its rail finds it."""
     message = bare_hash("pay-2", f"order-{order}", paid.tx_hash)
     message["stellar"]["expected"][0] |= {"asset": paid.asset, "amount": paid.amount}
     await submit(rig, message)
     transfer = Transfer(paid.tx_hash, (Received(**paid._asdict()),))
-    await decide(rig, "pay-2", Verdict(PaymentState.CONFIRMED, Reason.MATCHED, transfer))
+    await decide(rig, "pay-2", Verdict(*found, transfer))
 
 
 async def test_an_open_request_asks_for_its_amount_and_costs_no_check(rig, shop):
@@ -292,6 +294,49 @@ async def test_a_request_does_not_lapse_when_the_money_in_its_case_is_given_away
     await shop.read(part := credit("a", "5"), read_to=AFTER)
     await shop.decide("give", part, payment_id="pay-2")
     await assert_in_review_for(rig, shop, "claimed_twice", "but payment pay-2 has taken it")
+
+
+async def test_late_money_can_be_accepted_for_a_request_whose_own_was_taken(rig, shop):
+    async def is_offered():
+        return holds_money(PaymentView(**await rig.payment("pay-1")))
+
+    await shop.ask()
+    await pay_by_hash(rig, paid := credit("a"))
+    await shop.read(paid, read_to=AFTER)
+    assert not await is_offered()
+    await shop.read(late := credit("b", when=AFTER))
+    assert await is_offered()
+    assert ids(await shop.decide("give", late, payment_id="pay-1")) == [late.credit_id]
+    assert await open_cases(rig) == []
+
+
+async def test_money_given_to_a_lapsed_request_with_its_reference_sends_it_to_review(rig, shop):
+    await shop.ask("2")
+    await shop.read(read_to=AFTER)
+    await shop.ask(since=2000, pay_by=4000)
+    await shop.read(part := credit("a", "5", when=2010), read_to=4005)
+    await shop.decide("give", part, payment_id="pay-2")
+    await assert_in_review_for(rig, shop, "claimed_twice", "but payment pay-2 has taken it")
+
+
+async def test_a_release_does_not_cover_money_that_another_order_takes_afterwards(rig, shop):
+    await shop.ask()
+    await act(rig, "release", "order-1", accept_risk=True)
+    await pay_by_hash(rig, paid := credit("a"))
+    await shop.read(paid, read_to=AFTER)
+    await assert_in_review_for(rig, shop, "claimed_twice", "but payment pay-2 has taken it")
+    await act(rig, "release", "order-1", accept_risk=True)
+    await shop.match()
+    assert (await shop.order())["may_pay_again"]
+
+
+async def test_a_late_message_takes_its_money_from_another_payments_review(rig, shop):
+    await rig.accounts.set_own(LEDGER, [SHOP])
+    await pay_by_hash(rig, paid := credit("a"), found=(PaymentState.NEEDS_REVIEW, Reason.MISMATCH))
+    await shop.read(paid, read_to=AFTER)
+    assert (await shop.show(paid))["status"] == "in_review"
+    await shop.ask()
+    assert await state_of(rig, "pay-1") == CONFIRMED
 
 
 @pytest.mark.parametrize(

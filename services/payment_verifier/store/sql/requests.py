@@ -56,10 +56,14 @@ SELECT payment_id FROM requests WHERE {_IS_OPEN} AND reference = ANY(array(
 # One replica matches at a time, so two batches never disagree about whose a credit is.
 TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtext(current_schema() || ' credits'))"
 
-# A credit stays with the payment that has taken or counted it. Otherwise it belongs to the open
-# request in whose time it was sent or, failing that, to the latest one made before it was sent.
+# A credit stays with the payment that has taken it, or the request that has counted it. Otherwise
+# it belongs to the open request in whose time it was sent or, failing that, to the latest one made
+# before it was sent.
 _OWNER = f"""
-coalesce(c.payment_id, CASE WHEN c.standing IN ('part_payment', 'in_review') THEN c.sent_for END, (
+coalesce(c.payment_id, (
+    SELECT payment_id FROM requests
+    WHERE payment_id = c.sent_for AND c.standing IN ('part_payment', 'in_review')
+), (
     SELECT payment_id FROM requests
     WHERE reference = c.reference AND network = c.network
       AND opens_at <= coalesce(c.sent_at, c.closed_at)
@@ -105,10 +109,16 @@ FROM requests r LEFT JOIN watched_accounts a USING (network, account)
 WHERE r.payment_id = ANY($1::text[]) ORDER BY r.position
 """
 
-_TAKEN_UNDER_ANOTHER_REFERENCE = """
-(c.payment_id IS NOT NULL AND c.network = r.network
- AND coalesce(c.sent_at, c.closed_at) BETWEEN r.opens_at AND r.pay_by
- AND (SELECT reference FROM requests WHERE payment_id = c.payment_id) IS DISTINCT FROM r.reference)
+_SENT_FOR = """
+({0}.reference, {0}.network) = (c.reference, c.network)
+AND coalesce(c.sent_at, c.closed_at) BETWEEN {0}.opens_at AND {0}.pay_by
+"""
+
+# It was sent for the request, and has paid a payment that it was not sent for.
+_TAKEN_FROM_IT = f"""
+c.payment_id IS NOT NULL AND {_SENT_FOR.format("r")} AND (
+    SELECT {_SENT_FOR.format("taker")} FROM requests taker WHERE payment_id = c.payment_id
+) IS NOT TRUE
 """
 
 # Anyone can send any number of credits under a reference, so those that matter most come first.
@@ -116,7 +126,7 @@ CREDITS = f"""
 SELECT r.payment_id, c.credit_id, c.tx_hash FROM requests r, LATERAL (
     SELECT credit_id, tx_hash FROM credits c
     WHERE c.reference = r.reference AND c.closed_at >= r.opens_at
-      AND ({_OWNER} = r.payment_id OR {_TAKEN_UNDER_ANOTHER_REFERENCE})
+      AND ({_OWNER} = r.payment_id OR {_TAKEN_FROM_IT})
     ORDER BY c.payment_id IS NOT NULL OR c.standing IN ('part_payment', 'in_review') DESC,
              c.asset = r.asset AND coalesce(c.sent_at, c.closed_at) <= r.pay_by DESC,
              c.amount DESC, c.credit_id
