@@ -14,7 +14,7 @@ from counterfoil_sandbox.simulators.stellar.envelope import NATIVE, Kind, Operat
 from counterfoil_sandbox.simulators.stellar.results import Credit, Result
 from counterfoil_sandbox.simulators.stellar.transactions import Outcome
 
-FIRST_LEDGER = 2
+GENESIS_LEDGER, FIRST_LEDGER = 1, 2
 
 _token = attrgetter("token")
 

@@ -11,7 +11,7 @@ from stellar_sdk import StrKey
 
 from counterfoil_sandbox.simulators.stellar import encoding, resources
 from counterfoil_sandbox.simulators.stellar.envelope import MalformedEnvelope, Transaction
-from counterfoil_sandbox.simulators.stellar.history import Landed, Ledger, between
+from counterfoil_sandbox.simulators.stellar.history import GENESIS_LEDGER, Landed, Ledger, between
 from counterfoil_sandbox.simulators.stellar.node import VIEW, Node, View
 from counterfoil_sandbox.simulators.stellar.paging import Page, flag, hal, number, origin, template
 from counterfoil_sandbox.simulators.stellar.problems import Problem, bad_request
@@ -64,7 +64,8 @@ async def account(request: web.Request) -> web.Response:
         feeds = ("transactions", "operations", "payments", "effects")
         links = {"self": {"href": url}, "data": template(f"{url}/data/{{key}}")}
         links |= {feed: template(f"{url}/{feed}{_PAGING}") for feed in feeds}
-        close_time = view.network.history.ledger(ledger).close_time
+        history = view.network.history
+        close_time = 0 if ledger == GENESIS_LEDGER else history.ledger(ledger).close_time
         fields = resources.account_fields(address, state, ledger, close_time)
         entries = view.network.market.data.get(address, {})
         fields["data"] = {name: resources.text(value) for name, value in entries.items()}

@@ -12,7 +12,7 @@ import orjson
 from counterfoil_sandbox.simulators.stellar import transactions
 from counterfoil_sandbox.simulators.stellar.accounts import Account, Accounts
 from counterfoil_sandbox.simulators.stellar.envelope import NATIVE, Transaction, read_envelope
-from counterfoil_sandbox.simulators.stellar.history import History, Landed, Ledger
+from counterfoil_sandbox.simulators.stellar.history import GENESIS_LEDGER, History, Landed, Ledger
 from counterfoil_sandbox.simulators.stellar.operations import Market
 from counterfoil_sandbox.simulators.stellar.transactions import Moment, Outcome
 
@@ -80,7 +80,10 @@ class Network:
         return self.history.by_hash.get(tx_hash)
 
     def fund(self, address: str, balances: Mapping[str, int], sequence: int | None = None) -> int:
-        """Create or top up an account out of nothing, and return its sequence number."""
+        """Create or top up an account out of nothing, and return its sequence number.
+
+        Only genesis makes money without a transaction, so an unused account is dated to that.
+        """
         account = self.accounts.get(address)
         if account is None:
             start = self.latest.sequence << 32 if sequence is None else sequence
@@ -88,7 +91,8 @@ class Network:
         for asset, stroops in balances.items():
             self.market.list_asset(asset)
             account = account.plus(asset, stroops)
-        self.accounts.put(address, account, self.latest.sequence)
+        is_used = self.accounts.at(address, self.latest.sequence).ledger > GENESIS_LEDGER
+        self.accounts.put(address, account, self.latest.sequence if is_used else GENESIS_LEDGER)
         self._record("fund", address, dict(balances), account.sequence)
         return account.sequence
 
