@@ -99,6 +99,40 @@ async def test_a_pruned_node_hides_no_history_from_before_the_first_balances(wor
     assert (await books.credits(), await books.gaps()) == ([1, 2], [])
 
 
+async def paid_before_watching(world, since_s_ago=35):
+    await world.run(10)
+    pay(world, 1)
+    await world.run(30)
+    books = Books(world, world.shop)
+    await books.request(since_s_ago)
+    return books
+
+
+async def test_a_source_that_hides_what_came_before_the_first_balances_opens_a_case(world):
+    world.sim.node.filtered = True
+    books = await paid_before_watching(world)
+    await world.run(CHECKPOINT_S)
+    assert ["no source lists" in gap for gap in await books.gaps()] == [True]
+
+
+async def test_what_one_source_hides_before_the_first_balances_is_read_from_another(stopped):
+    honest = await stopped.sim.add_endpoint()
+    stopped.sim.node.filtered = True
+    await stopped.start(stopped.url(stopped.sim), stopped.url(honest))
+    books = await paid_before_watching(stopped)
+    await stopped.run(CHECKPOINT_S)
+    assert (await books.credits(), await books.gaps()) == ([1], [])
+
+
+@pytest.mark.parametrize("retention_ledgers", [None, 6])
+async def test_a_change_just_before_the_wanted_history_opens_no_case(world, retention_ledgers):
+    world.sim.node.retention_ledgers = retention_ledgers
+    books = await paid_before_watching(world, since_s_ago=15)
+    await world.run(CHECKPOINT_S)
+    assert (await books.credits(), await books.gaps()) == ([], [])
+    assert await books.read_to() > world.clock() - CHECKPOINT_S
+
+
 async def test_a_quiet_account_outlasts_a_short_retention(stopped):
     stopped.sim.node.retention_ledgers = 20
     books = await watching(stopped)

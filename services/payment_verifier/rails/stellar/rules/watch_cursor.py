@@ -42,6 +42,8 @@ class AccountState(NamedTuple):
     at_ledger: int
     changed_in: int | None = None
     """The ledger in which any of its balances last changed, if the source can tell."""
+    known_change_in: int = 0
+    """The latest ledger in which one of the balances in `stroops` is known to have changed."""
 
     def is_shown_by(self, position: int) -> bool:
         """Whether a feed that has got this far has listed all that these balances include."""
@@ -81,7 +83,7 @@ class Cursor:
     resume_at: int | None = None
     """While earlier history is being read, how far the ledgers after `begun_in` have been read."""
     has_unreadable: bool = False
-    """A transaction since the checkpoint could not be read, so the balances may not agree."""
+    """Something since the checkpoint could not be read, so the balances may not agree."""
     claimable: Periods = field(default_factory=dict)
     """The history up to `position` was searched for claimable balances made in these periods."""
 
@@ -118,6 +120,12 @@ class Cursor:
             passed_at=min(earlier.passed_at, self.passed_at),
             resume_at=max(self.position, self.resume_at or 0),
         )
+
+    def rewound(self, latest: LedgerClose) -> "Cursor":
+        """Goes back to the checkpoint or, before the first one, to the start."""
+        if self.checkpoint:
+            return replace(self, position=min(end_of(self.checkpoint.ledger), self.position))
+        return replace(Cursor.start(instant(self.since), latest), claimable=self.claimable)
 
     def unsearched_from(self, wanted: Periods) -> float:
         """The earliest wanted time that is outside the periods of `claimable`, or infinity."""
@@ -178,7 +186,8 @@ class Cursor:
             lost = f"the ledgers before {oldest.ledger}"
         gap = _gap(self.passed_at + 1, until, f"No source still has {lost}")
         kept = self.checkpoint if self.checkpoint and self.checkpoint.closed_at >= until else None
-        skipped = replace(self, passed_at=until, checkpoint=kept)
+        unreadable = self.has_unreadable or kept is None
+        skipped = replace(self, passed_at=until, checkpoint=kept, has_unreadable=unreadable)
         return skipped.advanced(end_of(oldest.ledger - 1)), gap
 
     def was_reset(self, latest: LedgerClose) -> bool:
@@ -190,7 +199,8 @@ class Cursor:
         before = oldest.ledger - 1
         until = max(oldest.closed_at - 1, self.passed_at + 1)
         gap = _gap(self.passed_at + 1, until, "The network was reset, which erased its history")
-        return Cursor(self.since, latest.ledger, end_of(before), before, until), gap
+        start = Cursor(self.since, latest.ledger, end_of(before), before, until)
+        return replace(start, has_unreadable=True), gap
 
     def unexplained_gap(self, until: int, differences: dict[str, int]) -> Gap:
         amounts = ", ".join(

@@ -103,7 +103,7 @@ class HorizonFeeds(Feeds):
             lines = [each for each in body["balances"] if "liquidity_pool_id" not in each]
             stroops |= {asset_in(each): stroops_in(each["balance"]) for each in lines}
             changed = [ledger_number(e.get("last_modified_ledger") or 1) for e in (body, *lines)]
-            return AccountState(stroops, at_ledger, max(changed))
+            return AccountState(stroops, at_ledger, max(changed), max(changed))
 
     async def changes(self, account: str, listed: Listed) -> list[Change]:
         changes: list[Change] = []

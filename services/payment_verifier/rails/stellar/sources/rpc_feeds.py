@@ -159,7 +159,8 @@ class RpcFeeds(Feeds):
         with self._source.reading("getLedgerEntries"):
             entries = result.get("entries") or ()
             stroops = dict.fromkeys(held, 0) | {keys[e["key"]]: balance_in(e) for e in entries}
-            return AccountState(stroops, ledger_number(result["latestLedger"]))
+            changed = max((int(each["lastModifiedLedgerSeq"]) for each in entries), default=0)
+            return AccountState(stroops, ledger_number(result["latestLedger"]), None, changed)
 
     async def changes(self, account: str, listed: Listed) -> list[Change]:
         try:

@@ -66,6 +66,7 @@ class AccountReader:
         self._balances_asked = 0
         self._new_ledgers_due_at = -inf
         self._empty_at: float | None = None
+        self._listed_in: set[int] = set()
         self._pruned: dict[Source, LedgerClose] = {}
         self._pruned_since: float | None = None
 
@@ -80,6 +81,7 @@ class AccountReader:
                 return await self._give_up_on_pruned()
         except _Overtaken:
             self._attempt = self._read_by = None
+            self._listed_in.clear()
             return True
         self._pruned_since = None
         if self._doubted:
@@ -106,9 +108,7 @@ class AccountReader:
                 self._network, self._accounts, source, self._account, self._cursor
             )
             if self._attempt:
-                self._timer.note_close(
-                    LedgerClose(self._attempt.state.at_ledger, self._attempt.closed_at)
-                )
+                self._timer.note_close(self._attempt.close)
                 self.wants_checkpoint = False
             else:
                 # The source is lagging or was reset, and `_place_cursor` will tell which.
@@ -223,11 +223,13 @@ class AccountReader:
         if unreadable:
             cursor = replace(cursor, has_unreadable=True)
         await self._commit(cursor, history, unreadable_gap(unreadable) if unreadable else None)
+        if cursor.checkpoint is None:
+            self._listed_in.update(each.ledger for each in page.records)
 
     async def _take_checkpoint_step(self, source: Source, attempt: CheckpointAttempt) -> bool:
         """Returns whether another step is due at once."""
-        cursor, known = self._cursor, self._cursor.checkpoint
-        match await attempt.next_step(source, self._account, cursor):
+        cursor = self._cursor
+        match await attempt.next_step(source, self._account, cursor, self._listed_in):
             case Step.SEARCH:
                 start = attempt.search_from(cursor)
                 if page := await attempt.search(source, self._account.account, start):
@@ -238,11 +240,10 @@ class AccountReader:
                 attempt.note_searched(page)
                 return True
             case Step.READ_AGAIN:
-                assert known
                 self._doubted = source
-                await self._commit(
-                    replace(cursor, position=min(end_of(known.ledger), cursor.position))
-                )
+                await self._commit(cursor.rewound(attempt.close))
+                if cursor.checkpoint is None:
+                    self._read_by = None  # The source must show again that it has the start.
                 return True
             case Step.TRY_ANOTHER_SOURCE:
                 self._doubted = source
@@ -258,6 +259,7 @@ class AccountReader:
                 )
                 await self._commit_stretch(cursor, stretch)
                 self._attempt = None
+                self._listed_in.clear()
         return False
 
     async def _reclaimed(self, source: Source) -> list[tuple[str, datetime]]:

@@ -3,9 +3,11 @@
 We take the account's balances at a known ledger, and require two things. The feed must have shown
 the ledger in which they last changed, which a lagging server cannot do. And our credits and entries
 must explain every change since the previous checkpoint, which they cannot if a server has left a
-transaction out.
+transaction out. The first checkpoint has no earlier balances to compare with, so it requires that
+a transaction was listed in the ledger of the last change.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import Enum, auto
@@ -17,6 +19,7 @@ from payment_verifier.domain.accounts import Balance, Gap, WatchedAccount
 from payment_verifier.rails.interface import Accounts
 from payment_verifier.rails.stellar.rules.account_history import may_concern
 from payment_verifier.rails.stellar.rules.addresses import NATIVE, issuer
+from payment_verifier.rails.stellar.rules.failure_proofs import LedgerClose
 from payment_verifier.rails.stellar.rules.landed import instant
 from payment_verifier.rails.stellar.rules.watch_cursor import (
     AccountState,
@@ -69,6 +72,8 @@ class CheckpointAttempt:
     _waiting_since: float | None = None
     _last_change_is_listed: bool | None = None
     _readings: int = 0
+    _start: int | None = None
+    """Where to search from, while the first checkpoint has not been shown the last change."""
 
     @classmethod
     async def begin(
@@ -102,6 +107,10 @@ class CheckpointAttempt:
         return None
 
     @property
+    def close(self) -> LedgerClose:
+        return LedgerClose(self.state.at_ledger, self.closed_at)
+
+    @property
     def balances(self) -> list[Balance]:
         when = self.state.at_ledger, instant(self.closed_at)
         return [Balance(asset, to_decimal(n), *when) for asset, n in self.state.stroops.items()]
@@ -111,22 +120,32 @@ class CheckpointAttempt:
         """The balances do not say when the account last changed, so every ledger must be seen."""
         return self.state.changed_in is None
 
-    async def next_step(self, source: Source, account: WatchedAccount, cursor: Cursor) -> Step:
-        """Call it when the feed has been read as far as it goes."""
+    async def next_step(
+        self, source: Source, account: WatchedAccount, cursor: Cursor, listed_in: Collection[int]
+    ) -> Step:
+        """Call it when the feed has been read as far as it goes.
+
+        Before the first checkpoint, `listed_in` holds the ledgers of all that has been listed.
+        """
         self._differences = {}
         if known := cursor.checkpoint:
             period = instant(known.closed_at), instant(self.closed_at)
             moved = await self.accounts.moved(account, *period)
             self._differences = known.unexplained(self.state, moved)
+        elif cursor.has_unreadable or self.state.known_change_in in listed_in:
+            self._start = None
+        elif self._start is None:
+            self._start = await self._start_if_change_is_wanted(source, cursor)
+        is_missing = bool(self._differences) or self._start is not None
         # The search may have reached a fresher server than the feed did, so it shows how far we
         # have read only if there are earlier balances, and they agree with these.
         has_opening = cursor.has_opening_balance
         searched_to = self._search.reached if has_opening and not self._differences else 0
         shown = self.state.is_shown_by(max(cursor.position, searched_to))
-        if (self._differences or not shown) and not self._search.ended:
+        if (is_missing or not shown) and not self._search.ended:
             return Step.SEARCH
         shown = shown or not await self._should_be_listed(source, account.account)
-        unexplained = bool(self._differences) and not cursor.has_unreadable
+        unexplained = is_missing and not cursor.has_unreadable
 
         if not shown:
             if self._must_scan:
@@ -144,7 +163,8 @@ class CheckpointAttempt:
 
     def search_from(self, cursor: Cursor) -> int:
         known = cursor.checkpoint if self._differences else None
-        return self._search.reached or (end_of(known.ledger) if known else cursor.position)
+        start = end_of(known.ledger) if known else self._start or cursor.position
+        return self._search.reached or start
 
     async def search(self, source: Source, account: str, start: int) -> FeedPage | None:
         feeds = source.feeds
@@ -165,6 +185,19 @@ class CheckpointAttempt:
             or last_whole_ledger(search.reached) >= self.state.at_ledger
             or search.pages >= _MOST_SEARCH_PAGES
         )
+
+    async def _start_if_change_is_wanted(self, source: Source, cursor: Cursor) -> int | None:
+        """The position at which the wanted history starts, unless the last change is before it."""
+        changed_in, start = self.state.known_change_in, cursor.rewound(self.close).position
+        if end_of(changed_in) <= start:
+            return None
+        if (oldest := await source.oldest()) and oldest.closed_at <= cursor.since:
+            start = max(start, end_of(oldest.ledger - 1))
+        if end_of(changed_in) <= start:
+            return None
+        close = await source.close_by(changed_in)
+        is_earlier = close and close.ledger == changed_in and close.closed_at < cursor.since
+        return None if is_earlier else start
 
     async def _should_be_listed(self, source: Source, account: str) -> bool:
         """Whether the ledger of the last change has a transaction that the feed has yet to show.
