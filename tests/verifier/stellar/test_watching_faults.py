@@ -1,11 +1,14 @@
 """Whatever a server gets wrong, a credit is recorded once or a case names the gap (G11)."""
 
 from base64 import b64decode, b64encode
+from random import Random
 
 import pytest
 
 from counterfoil_sandbox.simulators.faults import Fault
 from counterfoil_sandbox.simulators.stellar import LOOKALIKE_USDC, USDC, Leg, Node
+from payment_verifier.rails.stellar.sources.rpc_feeds import RpcFeeds
+from tests.system.request_plans import Request
 from tests.verifier.stellar.books import CHECKPOINT_S, Books, watching
 
 WEEK_S = 7 * 86400
@@ -131,6 +134,41 @@ async def test_a_change_just_before_the_wanted_history_opens_no_case(world, rete
     await world.run(CHECKPOINT_S)
     assert (await books.credits(), await books.gaps()) == ([], [])
     assert await books.read_to() > world.clock() - CHECKPOINT_S
+
+
+@pytest.mark.parametrize("kind", ["rpc"])
+async def test_a_change_before_the_wanted_history_starts_no_scan(stopped, monkeypatch):
+    other = stopped.sim.wallet("other").address
+    for number in range(120):
+        to = stopped.shop if number == 100 else other
+        stopped.network.stage([stopped.buyer.pay(to, "1", USDC).xdr])
+        await stopped.skip(5)
+    await stopped.start()
+    monkeypatch.setattr(RpcFeeds, "scan", lambda *_: pytest.fail("it scans the whole network"))
+    request = Request(Random(0), stopped.shop, 1, int(stopped.clock()) - 90, pay_within_s=60)
+    await stopped.send(request.message | {"payment_id": "pay", "order_id": "order"})
+    await stopped.run(5)
+    assert await stopped.state() == ("closed", "lapsed")
+
+
+async def test_a_change_that_is_hidden_from_a_request_that_reaches_further_back_opens_a_case(world):
+    world.sim.node.filtered = True
+    books = await paid_before_watching(world, since_s_ago=0)
+    await world.run(10)
+    assert await books.gaps() == []
+    await books.request(since_s_ago=45)
+    await world.run(CHECKPOINT_S)
+    (gap,) = await books.gaps()
+    assert "no source lists" in gap and "from 2027-01-01 00:00:05" in gap
+
+
+async def test_a_pruned_start_does_not_excuse_a_hidden_change_after_it(world):
+    await world.run(20)
+    world.sim.node.oldest_ledger = world.network.latest.sequence
+    world.sim.node.filtered = True
+    books = await paid_before_watching(world, since_s_ago=55)
+    await world.run(2 * CHECKPOINT_S)
+    assert ["no source lists" in gap for gap in await books.gaps()] == [False, True]
 
 
 async def test_a_quiet_account_outlasts_a_short_retention(stopped):

@@ -83,9 +83,11 @@ class Cursor:
     resume_at: int | None = None
     """While earlier history is being read, how far the ledgers after `begun_in` have been read."""
     has_unreadable: bool = False
-    """Something since the checkpoint could not be read, so the balances may not agree."""
+    """A transaction since the checkpoint could not be read, so the balances may not agree."""
     claimable: Periods = field(default_factory=dict)
     """The history up to `position` was searched for claimable balances made in these periods."""
+    lost_until: int = 0
+    """When the latest gap for pruned or erased history ends."""
 
     @classmethod
     def start(cls, wanted_from: datetime, latest: LedgerClose) -> Self:
@@ -109,6 +111,10 @@ class Cursor:
         """Whether the next checkpoint will show up anything that is missing from here on."""
         return self.checkpoint is not None and self.resume_at is None
 
+    @property
+    def readable_since(self) -> int:
+        return max(self.since, self.lost_until + 1)
+
     def back_to(self, wanted_from: datetime, latest: LedgerClose) -> "Cursor":
         """Goes back for history from before watching began, and then skips what it has read."""
         earlier = Cursor.start(wanted_from, latest)
@@ -121,11 +127,16 @@ class Cursor:
             resume_at=max(self.position, self.resume_at or 0),
         )
 
-    def rewound(self, latest: LedgerClose) -> "Cursor":
-        """Goes back to the checkpoint or, before the first one, to the start."""
+    def back_to_checkpoint(self) -> "Cursor":
+        ledger = self.checkpoint.ledger if self.checkpoint else None
+        return replace(self, position=min(end_of(ledger), self.position)) if ledger else self
+
+    def back_to_start(self, latest: LedgerClose) -> "Cursor":
+        """Goes back to read again the history that no checkpoint covers."""
+        cursor = self.back_to_checkpoint().back_to(instant(self.readable_since), latest)
         if self.checkpoint:
-            return replace(self, position=min(end_of(self.checkpoint.ledger), self.position))
-        return replace(Cursor.start(instant(self.since), latest), claimable=self.claimable)
+            return cursor
+        return replace(cursor, begun_in=latest.ledger, resume_at=end_of(latest.ledger))
 
     def unsearched_from(self, wanted: Periods) -> float:
         """The earliest wanted time that is outside the periods of `claimable`, or infinity."""
@@ -186,8 +197,7 @@ class Cursor:
             lost = f"the ledgers before {oldest.ledger}"
         gap = _gap(self.passed_at + 1, until, f"No source still has {lost}")
         kept = self.checkpoint if self.checkpoint and self.checkpoint.closed_at >= until else None
-        unreadable = self.has_unreadable or kept is None
-        skipped = replace(self, passed_at=until, checkpoint=kept, has_unreadable=unreadable)
+        skipped = replace(self, passed_at=until, checkpoint=kept, lost_until=until)
         return skipped.advanced(end_of(oldest.ledger - 1)), gap
 
     def was_reset(self, latest: LedgerClose) -> bool:
@@ -200,9 +210,9 @@ class Cursor:
         until = max(oldest.closed_at - 1, self.passed_at + 1)
         gap = _gap(self.passed_at + 1, until, "The network was reset, which erased its history")
         start = Cursor(self.since, latest.ledger, end_of(before), before, until)
-        return replace(start, has_unreadable=True), gap
+        return replace(start, lost_until=until), gap
 
-    def unexplained_gap(self, until: int, differences: dict[str, int]) -> Gap:
+    def unexplained_gap(self, until: int, differences: dict[str, int], *, from_start: bool) -> Gap:
         amounts = ", ".join(
             f"{to_decimal(abs(stroops))} {asset} {'more' if stroops > 0 else 'less'}"
             for asset, stroops in sorted(differences.items())
@@ -210,7 +220,8 @@ class Cursor:
         cause = f"The account holds {amounts} than its listed transactions explain"
         if not differences:
             cause = "The account changed in a transaction that no source lists for it"
-        return _gap(self.checkpoint.closed_at + 1 if self.checkpoint else self.since, until, cause)
+        known = None if from_start else self.checkpoint
+        return _gap(known.closed_at + 1 if known else self.readable_since, until, cause)
 
 
 def unreadable_gap(unreadable: list[tuple[str, int]]) -> Gap:

@@ -223,8 +223,7 @@ class AccountReader:
         if unreadable:
             cursor = replace(cursor, has_unreadable=True)
         await self._commit(cursor, history, unreadable_gap(unreadable) if unreadable else None)
-        if cursor.checkpoint is None:
-            self._listed_in.update(each.ledger for each in page.records)
+        self._listed_in.update(each.ledger for each in page.records)
 
     async def _take_checkpoint_step(self, source: Source, attempt: CheckpointAttempt) -> bool:
         """Returns whether another step is due at once."""
@@ -241,8 +240,8 @@ class AccountReader:
                 return True
             case Step.READ_AGAIN:
                 self._doubted = source
-                await self._commit(cursor.rewound(attempt.close))
-                if cursor.checkpoint is None:
+                await self._commit(attempt.rewind(cursor))
+                if not self._cursor.has_opening_balance:
                     self._read_by = None  # The source must show again that it has the start.
                 return True
             case Step.TRY_ANOTHER_SOURCE:

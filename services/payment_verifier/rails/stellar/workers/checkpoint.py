@@ -3,8 +3,8 @@
 We take the account's balances at a known ledger, and require two things. The feed must have shown
 the ledger in which they last changed, which a lagging server cannot do. And our credits and entries
 must explain every change since the previous checkpoint, which they cannot if a server has left a
-transaction out. The first checkpoint has no earlier balances to compare with, so it requires that
-a transaction was listed in the ledger of the last change.
+transaction out. History from before the first checkpoint has no earlier balances to be compared
+with. If the last change is in it, a transaction must have been listed in that ledger.
 """
 
 from collections.abc import Collection
@@ -73,7 +73,7 @@ class CheckpointAttempt:
     _last_change_is_listed: bool | None = None
     _readings: int = 0
     _start: int | None = None
-    """Where to search from, while the first checkpoint has not been shown the last change."""
+    """Where to search from, while the last change is wanted and has not been listed."""
 
     @classmethod
     async def begin(
@@ -125,27 +125,27 @@ class CheckpointAttempt:
     ) -> Step:
         """Call it when the feed has been read as far as it goes.
 
-        Before the first checkpoint, `listed_in` holds the ledgers of all that has been listed.
+        `listed_in` holds the ledgers of what this replica has read since the last checkpoint.
         """
         self._differences = {}
         if known := cursor.checkpoint:
             period = instant(known.closed_at), instant(self.closed_at)
             moved = await self.accounts.moved(account, *period)
             self._differences = known.unexplained(self.state, moved)
-        elif cursor.has_unreadable or self.state.known_change_in in listed_in:
+        if self.state.known_change_in in listed_in:
             self._start = None
         elif self._start is None:
-            self._start = await self._start_if_change_is_wanted(source, cursor)
-        is_missing = bool(self._differences) or self._start is not None
+            self._start = await self._start_if_change_is_missing(source, account, cursor)
+        hides_change = self._start is not None
         # The search may have reached a fresher server than the feed did, so it shows how far we
         # have read only if there are earlier balances, and they agree with these.
         has_opening = cursor.has_opening_balance
         searched_to = self._search.reached if has_opening and not self._differences else 0
         shown = self.state.is_shown_by(max(cursor.position, searched_to))
-        if (is_missing or not shown) and not self._search.ended:
+        if (self._differences or hides_change or not shown) and not self._search.ended:
             return Step.SEARCH
         shown = shown or not await self._should_be_listed(source, account.account)
-        unexplained = is_missing and not cursor.has_unreadable
+        unexplained = hides_change or (bool(self._differences) and not cursor.has_unreadable)
 
         if not shown:
             if self._must_scan:
@@ -158,13 +158,20 @@ class CheckpointAttempt:
             self._search = _Search()
             return Step.READ_AGAIN
         if unexplained or not (shown or has_opening):
-            self.gaps = [cursor.unexplained_gap(self.closed_at, self._differences)]
+            self.gaps = [
+                cursor.unexplained_gap(self.closed_at, self._differences, from_start=hides_change)
+            ]
         return Step.FINISH
 
     def search_from(self, cursor: Cursor) -> int:
         known = cursor.checkpoint if self._differences else None
-        start = end_of(known.ledger) if known else self._start or cursor.position
+        start = self._start or (end_of(known.ledger) if known else cursor.position)
         return self._search.reached or start
+
+    def rewind(self, cursor: Cursor) -> Cursor:
+        if self._start is None:
+            return cursor.back_to_checkpoint()
+        return cursor.back_to_start(self.close)
 
     async def search(self, source: Source, account: str, start: int) -> FeedPage | None:
         feeds = source.feeds
@@ -186,18 +193,26 @@ class CheckpointAttempt:
             or search.pages >= _MOST_SEARCH_PAGES
         )
 
-    async def _start_if_change_is_wanted(self, source: Source, cursor: Cursor) -> int | None:
-        """The position at which the wanted history starts, unless the last change is before it."""
-        changed_in, start = self.state.known_change_in, cursor.rewound(self.close).position
-        if end_of(changed_in) <= start:
+    async def _start_if_change_is_missing(
+        self, source: Source, account: WatchedAccount, cursor: Cursor
+    ) -> int | None:
+        """The start of the history that no checkpoint covers, if it lacks the last change."""
+        changed_in, since = self.state.known_change_in, cursor.readable_since
+        covered_from = account.read_from if cursor.checkpoint else None
+        start = Cursor.start(instant(since), self.close).position
+        if end_of(changed_in) <= start or (covered_from and covered_from <= instant(since)):
             return None
-        if (oldest := await source.oldest()) and oldest.closed_at <= cursor.since:
+        if (oldest := await source.oldest()) and oldest.closed_at <= since:
             start = max(start, end_of(oldest.ledger - 1))
         if end_of(changed_in) <= start:
             return None
-        close = await source.close_by(changed_in)
-        is_earlier = close and close.ledger == changed_in and close.closed_at < cursor.since
-        return None if is_earlier else start
+        if (changed_at := await _close_time(source, changed_in)) is None:
+            return start
+        if changed_at < since or (covered_from and covered_from <= instant(changed_at)):
+            return None
+        # Another replica may have read it.
+        stored = await self.accounts.moved(account, instant(changed_at - 1), instant(changed_at))
+        return None if stored else start
 
     async def _should_be_listed(self, source: Source, account: str) -> bool:
         """Whether the ledger of the last change has a transaction that the feed has yet to show.
@@ -216,3 +231,11 @@ class CheckpointAttempt:
                     break
             self._last_change_is_listed = found
         return self._last_change_is_listed
+
+
+async def _close_time(source: Source, ledger: int) -> int | None:
+    if (close := await source.close_by(ledger)) and close.ledger == ledger:
+        return close.closed_at
+    # RPC gives an older ledger's close time only with its transactions.
+    records = await source.page(ledger, 0)
+    return records[0].closed_at if records else None
