@@ -171,6 +171,22 @@ async def test_a_pruned_start_does_not_excuse_a_hidden_change_after_it(world):
     assert ["no source lists" in gap for gap in await books.gaps()] == [False, True]
 
 
+@pytest.mark.parametrize("kind", ["horizon"])
+@pytest.mark.parametrize("pruned", [0, 1])
+async def test_a_page_that_may_have_skipped_pruned_history_is_not_taken_as_complete(world, pruned):
+    await world.run(10)
+    pay(world, 1)
+    await world.run(30)
+    # One node claims to have the first payment's ledger, and the other lists only the second.
+    world.sim.nodes[:] = [Node(filtered=True)]
+    world.sim.nodes.insert(pruned, Node(oldest_ledger=pay(world, 2).sequence))
+    books = Books(world, world.shop)
+    await books.request(since_s_ago=35)
+    await world.run(CHECKPOINT_S)
+    assert await books.credits() == [2]
+    assert ["No source still has" in gap for gap in await books.gaps()] == [True]
+
+
 async def test_a_quiet_account_outlasts_a_short_retention(stopped):
     stopped.sim.node.retention_ledgers = 20
     books = await watching(stopped)

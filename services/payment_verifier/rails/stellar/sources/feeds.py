@@ -42,6 +42,8 @@ class Feeds(ABC):
     """Whether one request gives a G account's transactions, and not only their hashes."""
     lists_claimable_balances: bool
     """Whether `after` lists the claimable balances made for the account without being told to."""
+    skips_pruned_history: bool
+    """Whether `after` silently starts at the server's oldest ledger if the position is earlier."""
 
     @abstractmethod
     async def after(
@@ -51,8 +53,7 @@ class Feeds(ABC):
 
         So may those that only make a claimable balance for it, unless `claimable` covers them.
 
-        None means that the position is outside the server's history. Horizon never says so, but
-        silently starts at its oldest ledger.
+        None means that the position is outside the server's history. Horizon never says so.
         """
 
     @abstractmethod

@@ -26,7 +26,7 @@ _POOL_EFFECTS = {
 
 
 class HorizonFeeds(Feeds):
-    lists_whole_transactions = lists_claimable_balances = True
+    lists_whole_transactions = lists_claimable_balances = skips_pruned_history = True
 
     def __init__(
         self,

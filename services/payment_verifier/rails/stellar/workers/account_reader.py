@@ -118,6 +118,9 @@ class AccountReader:
         if page is None:
             self._read_by = None
             return None if not goes_on else True
+        if await self._may_skip_pruned_history(source, page):
+            self._read_by = None
+            return None
         closes = [LedgerClose(each.ledger, each.closed_at) for each in page.records]
         self._note_timing(closes, more=page.more)
         cursor = self._cursor.advanced(page.position, closes[-1].closed_at if closes else None)
@@ -142,6 +145,19 @@ class AccountReader:
             if page and (page.listed or page.position <= position or cursor.has_opening_balance):
                 break
         return page
+
+    async def _may_skip_pruned_history(self, source: Source, page: FeedPage) -> bool:
+        """Whether it could be from a node that lacks ledgers which no balance can check."""
+        cursor = self._cursor
+        if cursor.has_opening_balance or not source.feeds.skips_pruned_history or not page.listed:
+            return False
+        first = page.records[0].ledger
+        for _ in range(NODES_TRIED if first > cursor.passed_ledger + 1 else 0):
+            oldest = await source.oldest()
+            if oldest and oldest.ledger <= first and cursor.is_older_than(oldest):
+                self._pruned[source] = oldest
+                return True
+        return False
 
     async def _cover_claimable_balances(self, source: Source) -> None:
         """Has RPC look for those of the open requests, also in ledgers that it has already read."""
