@@ -4,10 +4,12 @@ from base64 import b64decode, b64encode
 from random import Random
 
 import pytest
+from stellar_sdk import StrKey
 
 from counterfoil_sandbox.simulators.faults import Fault
 from counterfoil_sandbox.simulators.stellar import LOOKALIKE_USDC, USDC, Leg, Node
 from payment_verifier.rails.stellar.sources.rpc_feeds import RpcFeeds
+from payment_verifier.rails.stellar.workers.checkpoint import CheckpointAttempt
 from tests.system.request_plans import Request
 from tests.verifier.stellar.books import CHECKPOINT_S, Books, watching
 
@@ -184,7 +186,51 @@ async def test_a_page_that_may_have_skipped_pruned_history_is_not_taken_as_compl
     await books.request(since_s_ago=35)
     await world.run(CHECKPOINT_S)
     assert await books.credits() == [2]
-    assert ["No source still has" in gap for gap in await books.gaps()] == [True]
+    assert ["has pruned" in gap for gap in await books.gaps()] == [True]
+
+
+@pytest.mark.parametrize("kind", ["horizon"])
+@pytest.mark.parametrize("pruned", [0, 1])
+async def test_nor_is_such_a_page_of_the_whole_network_for_a_contract(world, pruned):
+    contract = StrKey.encode_contract(bytes(range(32)))
+    await world.run(10)
+    world.network.land(world.buyer.contract_transfer(Leg(contract, "1", USDC)).xdr)
+    await world.run(30)
+    world.sim.nodes[:] = [Node(filtered=True)]
+    world.sim.nodes.insert(pruned, Node(oldest_ledger=pay(world, 2).sequence))
+    books = Books(world, contract)
+    await books.request(since_s_ago=35)
+    await world.run(CHECKPOINT_S)
+    assert ["has pruned" in gap for gap in await books.gaps()] == [True]
+
+
+@pytest.mark.parametrize("kind", ["horizon"])
+@pytest.mark.parametrize("pruned", [0, 1])
+async def test_a_credit_does_not_wait_while_nodes_disagree_about_earlier_history(world, pruned):
+    await world.run(40)
+    world.sim.nodes.append(Node())
+    world.sim.nodes[pruned].oldest_ledger = pay(world, 2).sequence
+    books = Books(world, world.shop)
+    await books.request(since_s_ago=35)
+    await world.run(10)
+    assert (await books.credits(), await books.gaps()) == ([2], [])
+
+
+@pytest.mark.parametrize("kind", ["horizon"])
+async def test_reading_again_ends_although_retention_keeps_pruning_the_start(world, monkeypatch):
+    search = CheckpointAttempt.search
+
+    async def search_for_a_ledger(*arguments):
+        await world.skip(5)
+        return await search(*arguments)
+
+    monkeypatch.setattr(CheckpointAttempt, "search", search_for_a_ledger)
+    await world.run(300)
+    world.sim.node.retention_ledgers, world.sim.node.filtered = 40, True
+    books = await paid_before_watching(world, since_s_ago=300)
+    await world.run(4 * CHECKPOINT_S)
+    assert ["no source lists" in gap for gap in await books.gaps()] == [False, True]
+    assert await books.read_to() > world.clock() - CHECKPOINT_S
 
 
 async def test_a_quiet_account_outlasts_a_short_retention(stopped):
@@ -372,4 +418,4 @@ async def test_a_request_older_than_all_history_opens_a_case(world):
     books = Books(world, world.shop)
     await books.request(since_s_ago=50)
     await world.run(35)
-    assert ["No source still has the ledgers before" in gap for gap in await books.gaps()] == [True]
+    assert ["has pruned the ledgers before" in gap for gap in await books.gaps()] == [True]

@@ -87,7 +87,7 @@ class Cursor:
     claimable: Periods = field(default_factory=dict)
     """The history up to `position` was searched for claimable balances made in these periods."""
     lost_until: int = 0
-    """When the latest gap for pruned or erased history ends."""
+    """History up to this time is in a gap, and no source has all of it to be read again."""
 
     @classmethod
     def start(cls, wanted_from: datetime, latest: LedgerClose) -> Self:
@@ -193,9 +193,12 @@ class Cursor:
         until = oldest.closed_at - 1
         first, last = self.passed_ledger + 1, oldest.ledger - 1
         lost = f"ledger {first}" if first == last else f"ledgers {first} to {last}"
+        cause = f"No source still has {lost}"
         if not self.has_opening_balance:
-            lost = f"the ledgers before {oldest.ledger}"
-        gap = _gap(self.passed_at + 1, until, f"No source still has {lost}")
+            cause = (
+                f"A source has pruned the ledgers before {oldest.ledger}, so we cannot check them"
+            )
+        gap = _gap(self.passed_at + 1, until, cause)
         kept = self.checkpoint if self.checkpoint and self.checkpoint.closed_at >= until else None
         skipped = replace(self, passed_at=until, checkpoint=kept, lost_until=until)
         return skipped.advanced(end_of(oldest.ledger - 1)), gap

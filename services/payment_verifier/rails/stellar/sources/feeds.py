@@ -26,6 +26,8 @@ class FeedPage(NamedTuple):
     """Another page may be waiting already."""
     complete: bool = True
     """False if it holds only some of the account's transactions up to its position."""
+    starts_in: int = 0
+    """The first ledger in the reply, from a server that silently skips what it has pruned."""
 
     def only_of(self, account: str) -> "FeedPage":
         return self._replace(listed=[e for e in self.listed if may_concern(account, e.record)])
@@ -42,8 +44,6 @@ class Feeds(ABC):
     """Whether one request gives a G account's transactions, and not only their hashes."""
     lists_claimable_balances: bool
     """Whether `after` lists the claimable balances made for the account without being told to."""
-    skips_pruned_history: bool
-    """Whether `after` silently starts at the server's oldest ledger if the position is earlier."""
 
     @abstractmethod
     async def after(

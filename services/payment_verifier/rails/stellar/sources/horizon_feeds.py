@@ -26,7 +26,7 @@ _POOL_EFFECTS = {
 
 
 class HorizonFeeds(Feeds):
-    lists_whole_transactions = lists_claimable_balances = skips_pruned_history = True
+    lists_whole_transactions = lists_claimable_balances = True
 
     def __init__(
         self,
@@ -55,6 +55,8 @@ class HorizonFeeds(Feeds):
             key=lambda each: each.listed[0].position,
             default=FeedPage([], position, more=False),
         )
+        if page.listed:
+            page = page._replace(starts_in=page.records[0].ledger)
         return page.only_of(account) if is_contract else page
 
     async def scan(self, account: str, position: int) -> FeedPage | None:

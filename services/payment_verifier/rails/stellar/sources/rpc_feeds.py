@@ -83,7 +83,7 @@ class _Events(NamedTuple):
 
 
 class RpcFeeds(Feeds):
-    lists_whole_transactions = lists_claimable_balances = skips_pruned_history = False
+    lists_whole_transactions = lists_claimable_balances = False
 
     def __init__(self, source: Source, call: Call) -> None:
         self._source, self._call = source, call

@@ -119,6 +119,7 @@ class AccountReader:
             self._read_by = None
             return None if not goes_on else True
         if await self._may_skip_pruned_history(source, page):
+            await self._store(source, page, self._cursor)
             self._read_by = None
             return None
         closes = [LedgerClose(each.ledger, each.closed_at) for each in page.records]
@@ -149,12 +150,13 @@ class AccountReader:
     async def _may_skip_pruned_history(self, source: Source, page: FeedPage) -> bool:
         """Whether it could be from a node that lacks ledgers which no balance can check."""
         cursor = self._cursor
-        if cursor.has_opening_balance or not source.feeds.skips_pruned_history or not page.listed:
+        # Horizon gives no balances for a contract.
+        known = cursor.checkpoint if cursor.has_opening_balance else None
+        if (known and known.stroops) or page.starts_in <= cursor.passed_ledger + 1:
             return False
-        first = page.records[0].ledger
-        for _ in range(NODES_TRIED if first > cursor.passed_ledger + 1 else 0):
+        for _ in range(NODES_TRIED):
             oldest = await source.oldest()
-            if oldest and oldest.ledger <= first and cursor.is_older_than(oldest):
+            if oldest and oldest.ledger <= page.starts_in and cursor.is_older_than(oldest):
                 self._pruned[source] = oldest
                 return True
         return False
@@ -218,6 +220,11 @@ class AccountReader:
             raise SourceError(self._network.name, "pruned", problem, _ASK_AGAIN_S)
         self._pruned_since = None
         cursor, gap = self._cursor.past_pruned(min(self._pruned.values()))
+        if self._attempt and self._attempt.lacks_last_change:
+            # The start was pruned while we were reading again, as it would be on every further try.
+            until = max(self._attempt.closed_at, cursor.lost_until)
+            gap = self._cursor.unexplained_gap(until, {}, from_start=True)
+            cursor = replace(cursor, lost_until=until)
         self._attempt, self.wants_checkpoint = None, True
         await self._commit(cursor, gap=gap)
         return True

@@ -116,6 +116,10 @@ class CheckpointAttempt:
         return [Balance(asset, to_decimal(n), *when) for asset, n in self.state.stroops.items()]
 
     @property
+    def lacks_last_change(self) -> bool:
+        return self._start is not None
+
+    @property
     def _must_scan(self) -> bool:
         """The balances do not say when the account last changed, so every ledger must be seen."""
         return self.state.changed_in is None
@@ -136,7 +140,7 @@ class CheckpointAttempt:
             self._start = None
         elif self._start is None:
             self._start = await self._start_if_change_is_missing(source, account, cursor)
-        hides_change = self._start is not None
+        hides_change = self.lacks_last_change
         # The search may have reached a fresher server than the feed did, so it shows how far we
         # have read only if there are earlier balances, and they agree with these.
         has_opening = cursor.has_opening_balance
@@ -169,9 +173,9 @@ class CheckpointAttempt:
         return self._search.reached or start
 
     def rewind(self, cursor: Cursor) -> Cursor:
-        if self._start is None:
-            return cursor.back_to_checkpoint()
-        return cursor.back_to_start(self.close)
+        if self.lacks_last_change:
+            return cursor.back_to_start(self.close)
+        return cursor.back_to_checkpoint()
 
     async def search(self, source: Source, account: str, start: int) -> FeedPage | None:
         feeds = source.feeds
