@@ -159,8 +159,9 @@ class RpcFeeds(Feeds):
         with self._source.reading("getLedgerEntries"):
             entries = result.get("entries") or ()
             stroops = dict.fromkeys(held, 0) | {keys[e["key"]]: balance_in(e) for e in entries}
-            changed = max((int(each["lastModifiedLedgerSeq"]) for each in entries), default=0)
-            return AccountState(stroops, ledger_number(result["latestLedger"]), None, changed)
+            changed = [ledger_number(each["lastModifiedLedgerSeq"] or 1) for each in entries]
+            at_ledger = ledger_number(result["latestLedger"])
+            return AccountState(stroops, at_ledger, known_change_in=max(changed, default=0))
 
     async def changes(self, account: str, listed: Listed) -> list[Change]:
         try:
