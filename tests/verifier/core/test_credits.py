@@ -22,7 +22,7 @@ from tests.verifier.core.scripted import (
     transfer,
 )
 from tests.verifier.core.shop import BUYER, FAKE_USDC, ISSUER, at, credit
-from tests.verifier.core.test_requests import pay_by_hash
+from tests.verifier.core.test_contested_credits import pay_by_hash
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ from tests.verifier.core.scripted import (
     watched,
 )
 from tests.verifier.core.shop import credit
-from tests.verifier.core.test_requests import pay_by_hash
+from tests.verifier.core.test_contested_credits import pay_by_hash
 from tests.verifier.stellar.conftest import EMPTY
 
 
